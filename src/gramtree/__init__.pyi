@@ -3,7 +3,7 @@ from .errors import ConvergenceError as ConvergenceError
 from .errors import NotPositiveDefiniteError as NotPositiveDefiniteError
 from .gp.classifier import GPClassifier as GPClassifier
 from .gp.regressor import GPRegressor as GPRegressor
-from .hierarchy.compress import compress as compress
+from .hierarchy.gofmm.compress import compress as compress
 from .kernels.architectures import architecture as architecture
 from .kernels.classic import Gaussian as Gaussian
 from .kernels.classic import Matern as Matern

@@ -22,8 +22,8 @@ _MANIFEST = "gramtree.json"
 _MODULES = {
     "GPRegressor": "gramtree.gp.regressor",
     "GPClassifier": "gramtree.gp.classifier",
-    "CompressedMatrix": "gramtree.hierarchy.compressed",
-    "Factor": "gramtree.hierarchy.factor",
+    "CompressedMatrix": "gramtree.hierarchy.gofmm.compressed",
+    "Factor": "gramtree.hierarchy.gofmm.factor",
 }
 
 

@@ -9,17 +9,17 @@ from scipy.sparse.linalg import eigsh
 from solvers.problems import lazy
 
 import gramtree as gt
-from gramtree.hierarchy import gofmm
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.lowrank import LowRank
-from gramtree.hierarchy.probe import Probe
+from gramtree.hierarchy.gofmm import construction
+from gramtree.hierarchy.gofmm.lowrank import LowRank
+from gramtree.hierarchy.gofmm.probe import Probe
 from gramtree.matrices.dense import as_matrix
 
 
 @pytest.fixture
 def sampled(monkeypatch):
     """Treat small matrices like large ones, which are only sampled."""
-    monkeypatch.setattr(gofmm, "SMALL", 0)
+    monkeypatch.setattr(construction, "SMALL", 0)
 
 
 def matern(n, dimensions=2):

@@ -8,12 +8,12 @@ from scipy import sparse
 from scipy.spatial import cKDTree
 
 import gramtree as gt
-from gramtree.hierarchy import lists
 from gramtree.hierarchy.distances import DISTANCES, Metric
-from gramtree.hierarchy.interpolation import interpolate
+from gramtree.hierarchy.gofmm import lists
+from gramtree.hierarchy.gofmm.interpolation import interpolate
+from gramtree.hierarchy.gofmm.sampling import ColumnSampler, Surroundings
+from gramtree.hierarchy.gofmm.tree import balanced_leaves
 from gramtree.hierarchy.neighbours import nearest_neighbours
-from gramtree.hierarchy.sampling import ColumnSampler, Surroundings
-from gramtree.hierarchy.tree import balanced_leaves
 from gramtree.matrices.dense import as_matrix
 
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from solvers.problems import error, exponential, gaussian, lazy, with_spectrum
 
 import gramtree as gt
-from gramtree.hierarchy.multilevel import Ranks, multilevel
-from gramtree.hierarchy.panels import Target
-from gramtree.hierarchy.pivoted import pivoted_cholesky
+from gramtree.hierarchy.factors.cholesky import cholesky, cholesky_bytes
+from gramtree.hierarchy.factors.multilevel import Ranks, multilevel
+from gramtree.hierarchy.factors.panels import Target
+from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
 from gramtree.matrices.dense import DenseMatrix
-from gramtree.solvers.cholesky import cholesky, cholesky_bytes
 from gramtree.solvers.krylov import Goal, block_cg, norms
 from gramtree.solvers.survey import survey
 

@@ -12,7 +12,7 @@ from gramtree.data.writing import atomic
 from gramtree.runtime.checks import Array
 
 if TYPE_CHECKING:
-    from gramtree.hierarchy.compressed import CompressedMatrix
+    from gramtree.hierarchy.gofmm.compressed import CompressedMatrix
 
 _FORMATS = (".png", ".pdf", ".svg")
 _MOST_LABELLED = 25  # classes whose cells have room for numbers

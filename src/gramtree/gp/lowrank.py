@@ -8,7 +8,7 @@ bounds the log-determinant's error and each variance's relative error; typical o
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from gramtree.hierarchy.pivoted import pivoted_cholesky
+from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
 from gramtree.matrices.base import Matrix
 from gramtree.runtime import blas
 from gramtree.runtime.checks import Array

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gramtree.gp.calibration import per_class
-from gramtree.hierarchy.pivoted import pivoted_cholesky
+from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
 from gramtree.matrices.base import TILE, Matrix, tiles
 from gramtree.matrices.tiled import TiledMatrix
 from gramtree.runtime.checks import Array

@@ -52,3 +52,12 @@ def require_finite(name: str, array: Array) -> None:
         index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         kind = "NaN" if np.isnan(array[index]) else "infinity"
         raise ValueError(f"{name} holds {kind} at {list(index)}; every value must be finite")
+
+
+def vectors(name: str, values: Any, n: int) -> Array:
+    """`values` as a finite array of shape (n,) or (n, k)."""
+    array = real_array(name, values)
+    if array.ndim not in (1, 2) or len(array) != n:
+        raise ValueError(f"{name} must have shape ({n},) or ({n}, k) to match A, not {array.shape}")
+    require_finite(name, array)
+    return array

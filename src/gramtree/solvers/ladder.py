@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from gramtree.errors import NotPositiveDefiniteError
-from gramtree.hierarchy.multilevel import Ranks, multilevel
-from gramtree.hierarchy.panels import PanelFactor, Target
+from gramtree.hierarchy.factors.cholesky import (
+    INDEFINITE,
+    cholesky_bytes,
+    factor_all,
+    factor_nearby,
+)
+from gramtree.hierarchy.factors.multilevel import Ranks, multilevel
+from gramtree.hierarchy.factors.panels import PanelFactor, Target
 from gramtree.runtime.checks import Array
 from gramtree.runtime.memory import format_bytes
-from gramtree.solvers.cholesky import INDEFINITE, cholesky_bytes, factor_all, factor_nearby
 from gramtree.solvers.resources import Resources
 
 METHODS = ("auto", "cholesky", "gofmm", "multilevel")

@@ -10,8 +10,8 @@ from gramtree.solvers.placement import Placement
 from gramtree.solvers.survey import Survey, survey
 
 if TYPE_CHECKING:
-    from gramtree.hierarchy.compress import Compressor
-    from gramtree.hierarchy.compressed import CompressedMatrix
+    from gramtree.hierarchy.gofmm.compress import Compressor
+    from gramtree.hierarchy.gofmm.compressed import CompressedMatrix
 
 THREAD_BYTES = 2**26  # for blocks on their way, a window of the file and BLAS's buffers
 VECTOR_SHARE = 0.1  # of the memory, for the iteration's vectors
@@ -72,7 +72,7 @@ class Resources:
 
     def compress(self, tol: float, max_rank: int | None) -> "CompressedMatrix":
         """A compression to `tol` or better, if `max_rank` and rounding allow it."""
-        from gramtree.hierarchy.compress import Compressor  # it loads Numba
+        from gramtree.hierarchy.gofmm.compress import Compressor  # it loads Numba
 
         if self.compression is None or self._tolerance > 1.5 * tol:
             self.compression = None

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from gramtree.hierarchy.panels import WIDTH, Node, PanelFactor, Schur, Target, each_node
+from gramtree.hierarchy.factors.panels import WIDTH, Node, PanelFactor, Schur, Target, each_node
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import moved, namespace

@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dpstrf
 
 from gramtree.errors import NotPositiveDefiniteError
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.pivoted import STRIP, pivoted_cholesky
+from gramtree.hierarchy.factors.pivoted import STRIP, pivoted_cholesky
 from gramtree.runtime import blas
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import parallel_map, serial_blas, spans

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from gramtree.hierarchy.factor import Factor
-from gramtree.hierarchy.lowrank import LowRank
-from gramtree.hierarchy.nested import Nested
-from gramtree.hierarchy.state import pack, unpack
-from gramtree.hierarchy.symmetric import SymmetricOperator
+from gramtree.hierarchy.gofmm.factor import Factor
+from gramtree.hierarchy.gofmm.lowrank import LowRank
+from gramtree.hierarchy.gofmm.nested import Nested
+from gramtree.hierarchy.gofmm.state import pack, unpack
+from gramtree.hierarchy.gofmm.symmetric import SymmetricOperator
 from gramtree.runtime.checks import Array, real_number, whole_number
 from gramtree.runtime.memory import format_bytes
 

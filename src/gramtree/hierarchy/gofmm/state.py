@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gramtree.hierarchy import lists
-from gramtree.hierarchy.blocks import Blocks, Level, block_shapes, carve, join_siblings
-from gramtree.hierarchy.lowrank import LowRank
-from gramtree.hierarchy.nested import Nested
+from gramtree.hierarchy.gofmm import lists
+from gramtree.hierarchy.gofmm.blocks import Blocks, Level, block_shapes, carve, join_siblings
+from gramtree.hierarchy.gofmm.lowrank import LowRank
+from gramtree.hierarchy.gofmm.nested import Nested
 from gramtree.runtime.checks import Array, require_finite
 
 

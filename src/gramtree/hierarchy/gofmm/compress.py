@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from gramtree.errors import AccuracyWarning
-from gramtree.hierarchy.compressed import CompressedMatrix
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.gofmm import SMALL, Gofmm
-from gramtree.hierarchy.lowrank import LowRank, low_rank
-from gramtree.hierarchy.nested import Nested
-from gramtree.hierarchy.probe import Probe
+from gramtree.hierarchy.gofmm.compressed import CompressedMatrix
+from gramtree.hierarchy.gofmm.construction import SMALL, Gofmm
+from gramtree.hierarchy.gofmm.lowrank import LowRank, low_rank
+from gramtree.hierarchy.gofmm.nested import Nested
+from gramtree.hierarchy.gofmm.probe import Probe
 from gramtree.matrices.dense import as_matrix
 from gramtree.runtime.checks import real_number, whole_number
 from gramtree.runtime.memory import memory_budget

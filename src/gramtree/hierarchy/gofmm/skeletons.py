@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from gramtree.hierarchy import lists
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.interpolation import Interpolation, interpolate
+from gramtree.hierarchy.gofmm import lists
+from gramtree.hierarchy.gofmm.interpolation import Interpolation, interpolate
+from gramtree.hierarchy.gofmm.sampling import ColumnSampler, Sample, Surroundings
 from gramtree.hierarchy.nodes import map_nodes
-from gramtree.hierarchy.sampling import ColumnSampler, Sample, Surroundings
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import thread_count
 

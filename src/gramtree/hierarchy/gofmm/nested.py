@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import block_diag
 
-from gramtree.hierarchy.blocks import Blocks, Level, block_shapes, join_siblings
+from gramtree.hierarchy.gofmm.blocks import Blocks, Level, block_shapes, join_siblings
 from gramtree.hierarchy.nodes import is_light, map_nodes
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import parallel_map, spans

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from gramtree.hierarchy import lists
-from gramtree.hierarchy.blocks import Blocks, Level, block_shapes, join_siblings
 from gramtree.hierarchy.distances import Metric
+from gramtree.hierarchy.gofmm import lists
+from gramtree.hierarchy.gofmm.blocks import Blocks, Level, block_shapes, join_siblings
+from gramtree.hierarchy.gofmm.nested import Nested
+from gramtree.hierarchy.gofmm.probe import Probe
+from gramtree.hierarchy.gofmm.sampling import Surroundings
+from gramtree.hierarchy.gofmm.skeletons import Effort, Skeletonizer
+from gramtree.hierarchy.gofmm.tree import balanced_leaves
 from gramtree.hierarchy.neighbours import nearest_neighbours
-from gramtree.hierarchy.nested import Nested
-from gramtree.hierarchy.probe import Probe
-from gramtree.hierarchy.sampling import Surroundings
-from gramtree.hierarchy.skeletons import Effort, Skeletonizer
-from gramtree.hierarchy.tree import balanced_leaves
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.memory import format_bytes

@@ -4,9 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramtree.hierarchy.blocks import Blocks, Level, join_siblings
-from gramtree.hierarchy.fronts import CholeskyPivot, Front, Pivot, backward, eliminate, forward
-from gramtree.hierarchy.nested import Nested
+from gramtree.hierarchy.gofmm.blocks import Blocks, Level, join_siblings
+from gramtree.hierarchy.gofmm.fronts import (
+    CholeskyPivot,
+    Front,
+    Pivot,
+    backward,
+    eliminate,
+    forward,
+)
+from gramtree.hierarchy.gofmm.nested import Nested
 from gramtree.hierarchy.nodes import is_light, map_nodes
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array

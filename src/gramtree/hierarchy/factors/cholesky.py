@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gramtree.errors import NotPositiveDefiniteError
-from gramtree.hierarchy.panels import WIDTH, PanelFactor, Schur, Target
+from gramtree.hierarchy.factors.panels import WIDTH, PanelFactor, Schur, Target
 from gramtree.matrices.base import Matrix
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtree.hierarchy import lists
+from gramtree.hierarchy.gofmm import lists
 from gramtree.hierarchy.neighbours import Neighbours
 from gramtree.runtime import blas
 from gramtree.runtime.checks import Array

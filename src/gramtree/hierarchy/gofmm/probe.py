@@ -3,10 +3,10 @@
 import numpy as np
 
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.lowrank import LowRank
-from gramtree.hierarchy.nested import Nested
+from gramtree.hierarchy.gofmm.lowrank import LowRank
+from gramtree.hierarchy.gofmm.nested import Nested
+from gramtree.hierarchy.gofmm.sampling import systematic_sample
 from gramtree.hierarchy.nodes import map_nodes
-from gramtree.hierarchy.sampling import systematic_sample
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import spans
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from gramtree.hierarchy.multilevel import pivots_first
-from gramtree.hierarchy.panels import SINGULAR, WIDTH
+from gramtree.hierarchy.factors.multilevel import pivots_first
+from gramtree.hierarchy.factors.panels import SINGULAR, WIDTH
 from gramtree.matrices.base import Matrix
 from gramtree.runtime import blas, progress
 from gramtree.runtime.checks import Array

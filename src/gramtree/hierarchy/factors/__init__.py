@@ -1,0 +1,1 @@
+"""The factors that need no compression: Cholesky, multilevel and low-rank."""

@@ -1,0 +1,1 @@
+"""GOFMM: compression from entries alone, its product, and its direct factorisation."""
