@@ -14,6 +14,8 @@ def assert_factors(H, shift):
     F, B = H.factorize(shift), np.random.default_rng(0).standard_normal((len(A), 3))
     np.testing.assert_allclose(A @ F.solve(B), B, atol=1e-8)
     assert F.solve(B[:, 0]).shape == (len(A),)
+    np.testing.assert_allclose(F.quadratic(B), np.diag(B.T @ np.linalg.solve(A, B)), rtol=1e-7)
+    np.testing.assert_allclose(A @ F.precondition(B), B, atol=1e-6)
     assert F.logdet() == pytest.approx(np.linalg.slogdet(A)[1], abs=1e-7)
 
 

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+
 from gramtree.hierarchy.gofmm.factor import Factor
 from gramtree.hierarchy.gofmm.lowrank import LowRank
 from gramtree.hierarchy.gofmm.nested import Nested
 from gramtree.hierarchy.gofmm.state import pack, unpack
 from gramtree.hierarchy.gofmm.symmetric import SymmetricOperator
-from gramtree.runtime.checks import Array, real_number, whole_number
+from gramtree.runtime.checks import Array, real_number, vectors, whole_number
 from gramtree.runtime.memory import format_bytes
 
 
@@ -68,4 +70,4 @@ class CompressedMatrix(SymmetricOperator):
         return cls(unpack(state), error, whole_number("entries", state["entries"], 0))
 
     def _matmat(self, W: Any) -> Array:
-        return self.form.multiply(self.columns("W", W))
+        return self.form.multiply(np.array(vectors("W", W, self.shape[0]), np.float64, order="C"))

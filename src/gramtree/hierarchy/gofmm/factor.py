@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gramtree.errors import NotPositiveDefiniteError
+from gramtree.hierarchy import factor
 from gramtree.hierarchy.gofmm.elimination import Elimination
 from gramtree.hierarchy.gofmm.lowrank import LowRank, Woodbury
 from gramtree.hierarchy.gofmm.symmetric import SymmetricOperator
@@ -18,7 +19,7 @@ REFINEMENTS = 8
 GOOD_RESIDUAL, WORST_RESIDUAL = 1e-12, 1e-4  # at which refinement stops, and above which it fails
 
 
-class Factor(SymmetricOperator):
+class Factor(factor.Factor, SymmetricOperator):
     """(K̃ + shift·I)⁻¹, factorised. `F @ B` is `F.solve(B)`.
 
     Attributes:
@@ -33,7 +34,7 @@ class Factor(SymmetricOperator):
     ) -> None:
         n = matrix.shape[0]
         super().__init__(n)
-        self.matrix = matrix
+        self.n, self.matrix = n, matrix
         self.shift = real_array("shift", shift).astype(np.float64)
         if self.shift.shape not in ((), (n,)):
             raise ValueError(f"shift must be a number or of shape ({n},), not {self.shift.shape}")
@@ -60,13 +61,17 @@ class Factor(SymmetricOperator):
 
         This solves the approximation. `gramtree.solve` solves K itself, and checks the result.
         """
-        columns = self.columns("B", B)
-        X = self._inverse.sweep(columns) if self._inverse.stable else self._refined(columns)
-        return X.reshape(np.shape(B))
+        solver = self._sweep if self._inverse.stable else self._refined
+        return solver(self.columns(B)).reshape(np.shape(B))
+
+    def quadratic(self, B: Any) -> Array:
+        """bᵀ·(K̃ + shift·I)⁻¹·b for each column b of B, refined where `solve` refines."""
+        columns = self.columns(B)
+        return np.einsum("ij,ij->j", columns, self.solve(columns))
 
     def precondition(self, B: Array) -> Array:
-        """Like `solve`, but always one linear pass, which is never refined or checked."""
-        return self._inverse.sweep(self.columns("B", B)).reshape(B.shape)
+        """Like `solve`, but always one linear pass, which is never refined."""
+        return self._sweep(self.columns(B)).reshape(B.shape)
 
     def logdet(self) -> float:
         """log det(K̃ + shift·I)."""
@@ -93,6 +98,9 @@ class Factor(SymmetricOperator):
 
     def _matmat(self, B: Any) -> Array:
         return self.solve(B)
+
+    def _sweep(self, B: Array) -> Array:
+        return self._inverse.sweep(np.array(B, order="C"))
 
     def _refined(self, B: Array) -> Array:
         """Iterative refinement, for the factors that may lose digits."""
