@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from gramtree.hierarchy.distances import Metric
 from gramtree.hierarchy.nodes import map_nodes
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import compiled
 from gramtree.runtime.threads import spans
 
 SEARCH_LEAF = 256
@@ -93,7 +93,7 @@ def _random_leaves(metric: Metric, leaf_size: int, rng: np.random.Generator) -> 
     return leaves
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _merge(block: Array, leaf: Array, distances: Array, found: Array) -> None:
     """Insert the leaf's nearer members into its members' sorted lists."""
     last = found.shape[1] - 1

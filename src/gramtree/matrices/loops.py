@@ -3,17 +3,15 @@
 Indices are unsigned inside the loops, because the test for negative ones stops vectorisation.
 """
 
-import numba
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import REORDERED, compiled
 
 Span = tuple[int, int]
 WIDTH = 512  # eight rows of this many entries stay in the first-level cache
 SIDE = 256  # of blocks that are transposed in the second-level cache
-
-compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
 
 
 def flat(block: Array) -> tuple[Array, int]:
@@ -23,7 +21,7 @@ def flat(block: Array) -> tuple[Array, int]:
     return as_strided(block, (size,), (block.itemsize,), writeable=False), step
 
 
-@compiled
+@compiled(fastmath=REORDERED)
 def multiply(
     memory: Array,
     step: int,
@@ -55,7 +53,7 @@ def multiply(
                     mirrored[k, j] += row[j - left] * W[k, i]
 
 
-@compiled
+@compiled(fastmath=REORDERED)
 def _eight_rows(
     T: Array,
     start: np.uintp,
@@ -89,7 +87,7 @@ def _eight_rows(
                 direct[k, np.uintp(i + r)] += total
 
 
-@compiled
+@compiled(fastmath=REORDERED)
 def gather(
     memory: Array, row_starts: Array, offsets: Array, first: Array, last: Array, out: Array
 ) -> None:
@@ -100,7 +98,7 @@ def gather(
             row[j] = memory[np.uintp(start + offsets[j])]
 
 
-@compiled
+@compiled(fastmath=REORDERED)
 def mirrors_exactly(memory: Array, step: int, rows: Span) -> bool:
     """Whether rows of a `flat` matrix, up to the diagonal, are finite and equal its columns."""
     top, bottom = rows

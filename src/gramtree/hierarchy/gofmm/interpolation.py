@@ -7,11 +7,11 @@ residual. A small block of low rank is done sooner by plain Gram–Schmidt.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from gramtree.runtime import blas
 from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import REORDERED, compiled
 
 EPSILON = np.finfo(np.float64).eps
 RESOLUTION = 1e-14  # the smallest share of its trace that a Gram matrix resolves
@@ -83,7 +83,7 @@ def _pivoted_cholesky(gram: Array, floor: float) -> tuple[Array, Array]:
     return order - 1, gram[:, : rank[0]]
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(fastmath=REORDERED)
 def _gram_schmidt(
     A: Array, allowed: float, order: Array, T: Array, norms: Array
 ) -> tuple[int, float]:
@@ -115,7 +115,7 @@ def _gram_schmidt(
     return rank, error
 
 
-@numba.njit(inline="always")
+@compiled(inline="always")
 def _subtract(row: Array, share: float, other: Array) -> float:
     """row ← row − share·other; returns its squared norm."""
     norm = 0.0
