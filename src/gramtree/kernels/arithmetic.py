@@ -45,15 +45,28 @@ N = TypeVar("N", bound=Number)
 RUN = 64  # features that a `Formula` sums apart, which keeps the rounding of long sums small
 
 
-class Formula(Hashable, Protocol):
-    """finish(Σ term(x[i], z[i], weights[i])). Its repr must determine its code."""
+Term = Callable[[N, N, Callable[[], N]], N]  # of x[i], z[i] and a way to load their weight
+Total = Callable[[Term[N], int], N]
 
+
+class Formula(Hashable, Protocol):
+    """A function of sums over two vectors' features. Its repr must determine its code.
+
+    Its parameters are a flat array of weights, in rows of one number for each feature. The back
+    end supplies `total(term, row)`, which is Σ term(x[i], z[i], weights[row, i]), and
+    `constant(row)`, which is weights[row, 0].
+    """
+
+    def value(self, total: Total[N], constant: Callable[[int], N]) -> N: ...
     def term(self, x: N, z: N, weight: Callable[[], N]) -> N: ...
     def finish(self, total: N) -> N: ...
 
 
 @dataclass(frozen=True)
 class DotProduct:
+    def value(self, total: Total[N], constant: Callable[[int], N]) -> N:
+        return total(self.term, 0)
+
     def term(self, x: N, z: N, weight: Callable[[], N]) -> N:
         return x * z
 

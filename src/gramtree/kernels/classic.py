@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gramtree.kernels.arithmetic import N, decay
+from gramtree.kernels.arithmetic import N, Total, decay
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.cpu.pairwise import pairwise
 from gramtree.runtime.checks import Array, real_number
@@ -25,6 +25,9 @@ class _Profile:
         # Scaling after subtracting keeps the digits of points far from the origin.
         difference = (x - z) * weight()
         return difference * difference
+
+    def value(self, total: Total[N], constant: Callable[[int], N]) -> N:
+        return self.finish(total(self.term, 0))
 
     def finish(self, total: N) -> N:
         if self.nu == math.inf:

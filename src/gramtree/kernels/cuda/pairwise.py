@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
-from gramtree.kernels.arithmetic import RUN, Formula
+from gramtree.kernels.arithmetic import RUN, Formula, Term
 from gramtree.kernels.cuda import writer
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import spans
@@ -23,18 +23,24 @@ class Pairwise:
         self.dtype = dtype
         f = writer.Source("x, z, weights, result, first, last, pitch, paired", dtype)
         f.do("features, columns = z.shape")
-        with f.loop("cuda.grid(1)", "(last - first) * pitch", "cuda.gridsize(1)") as entry:
-            f.do(f"row, col = {entry} // pitch, min({entry} % pitch, columns - 1)")
-            f.do("own = col if paired else first + row")
-            total = f.number("real(0)")
+
+        def weight(row: int, feature: object = 0) -> writer.Scalar:
+            return f.number(f"weights[{row} * features + {feature}]")
+
+        def total(term: Term[writer.Scalar], row: int) -> writer.Scalar:
+            whole = f.number("real(0)")
             with f.loop(0, "features", RUN) as start:
                 run = f.let("real(0)")
                 with f.loop(start, f"min({start} + {RUN}, features)") as k:
                     sides = f.number(f"x[{k}, own]"), f.number(f"z[{k}, col]")
-                    term = formula.term(*sides, lambda: f.number(f"weights[{k}]"))
-                    f.do(f"{run} += {term.name}")
-                f.do(f"{total.name} += {run}")
-            f.do(f"result[{entry}] = {formula.finish(total).name}")
+                    f.do(f"{run} += {term(*sides, lambda: weight(row, k)).name}")
+                f.do(f"{whole.name} += {run}")
+            return whole
+
+        with f.loop("cuda.grid(1)", "(last - first) * pitch", "cuda.gridsize(1)") as entry:
+            f.do(f"row, col = {entry} // pitch, min({entry} % pitch, columns - 1)")
+            f.do("own = col if paired else first + row")
+            f.do(f"result[{entry}] = {formula.value(total, weight).name}")
         self.kernel = f.function()
 
     def by_feature(self, X: Array) -> Any:
