@@ -13,6 +13,7 @@ from gramtree.kernels.matrix import KernelMatrix
 from gramtree.matrices.base import Matrix
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
+from gramtree.runtime.devices import moved, on_device
 from gramtree.runtime.memory import format_bytes, memory_budget
 from gramtree.runtime.threads import spans
 from gramtree.solvers.placement import Placement
@@ -158,14 +159,14 @@ class Posterior:
 def _against(Z: Array, model: tuple[Kernel, str, Array, Array | None]) -> Array:
     """K(Z, X) in float64, or its product with the weights."""
     kernel, device, X, weights = model
-    kernel = kernel.to(device)
+    X, Z = on_device(X, device), on_device(Z, device)
     if weights is None:
-        return kernel.block(Z, X, X.dtype).astype(np.float64, copy=False)
+        return moved(kernel.block(Z, X, X.dtype)).astype(np.float64, copy=False)
     mean = np.zeros((len(Z), weights.shape[1]))
     with progress.task("Predicting", len(Z) * len(X)) as advance:
         for rows in spans(len(Z), _ROWS):
             for cols in spans(len(X), _COLUMNS):
-                block = kernel.block(Z[rows], X[cols], X.dtype)
+                block = moved(kernel.block(Z[rows], X[cols], X.dtype))
                 mean[rows] += block @ weights[cols]
                 advance(block.size)
     return mean

@@ -9,8 +9,9 @@ import numpy as np
 
 from gramtree.kernels.arithmetic import N, Total, decay
 from gramtree.kernels.base import Kernel
-from gramtree.kernels.cpu.pairwise import pairwise
+from gramtree.kernels.formulas import pairwise_for
 from gramtree.runtime.checks import Array, real_number
+from gramtree.runtime.devices import namespace
 
 _FAR = 1e6  # a squared distance at which every profile is 0
 
@@ -63,16 +64,13 @@ class Stationary(Kernel):
             raise ValueError(f"lengthscale has {scales} values, but {name} has {features} features")
         return X
 
-    def block(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str = "cpu") -> Array:
-        evaluator: Any = pairwise
-        if device == "cuda":
-            from gramtree.kernels.cuda.pairwise import pairwise as evaluator
-        return evaluator(self._profile, dtype).block(*self._operands(X, Z, dtype))
+    def block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        return pairwise_for(X, self._profile, dtype).block(*self._operands(X, Z, dtype))
 
-    def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str = "cpu") -> Array:
+    def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
         if Z is None:
-            return np.ones(len(X), dtype)
-        return pairwise(self._profile, dtype).paired(*self._operands(X, Z, dtype))
+            return namespace(X).ones(len(X), dtype)
+        return pairwise_for(X, self._profile, dtype).paired(*self._operands(X, Z, dtype))
 
     def _operands(
         self, X: Array, Z: Array | None, dtype: np.dtype[Any]

@@ -8,6 +8,7 @@ import numpy as np
 from gramtree.kernels.base import Kernel
 from gramtree.matrices.base import Index, Matrix, digest
 from gramtree.runtime.checks import Array, working_dtype
+from gramtree.runtime.devices import moved, on_device
 
 
 class KernelMatrix(Matrix):
@@ -20,20 +21,22 @@ class KernelMatrix(Matrix):
                 "for a function of your own use LazyMatrix"
             )
         self.kernel = kernel
-        self.X = kernel.inputs("X", X)
+        self.X = moved(kernel.inputs("X", X))
         if not len(self.X):
             raise ValueError("X holds no inputs")
         super().__init__(len(self.X), working_dtype(self.X))
 
     def block(self, rows: Index, cols: Index) -> Array:
         same = np.array_equal(self._indices(rows), self._indices(cols))
-        block = self.kernel.block(self.X[rows], None if same else self.X[cols], self.dtype)
+        X = on_device(self.X[rows], self.kernel.device)
+        Z = None if same else on_device(self.X[cols], self.kernel.device)
+        block = moved(self.kernel.block(X, Z, self.dtype))
         self.count(len(block) * (len(block) + 1) // 2 if same else block.size)
         return block
 
     def diagonal(self) -> Array:
         self.count(self.n)
-        return self.kernel.paired(self.X, None, self.dtype)
+        return moved(self.kernel.paired(on_device(self.X, self.kernel.device), None, self.dtype))
 
     def fingerprint(self) -> dict[str, str]:
         return {"kernel": repr(self.kernel.cpu()), "data": digest(self.X)}

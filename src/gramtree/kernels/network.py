@@ -14,6 +14,7 @@ from gramtree.kernels.cpu.program import CpuProgram
 from gramtree.kernels.plan import Activate, Plan, Signal
 from gramtree.kernels.program import Program
 from gramtree.runtime.checks import Array, whole_number
+from gramtree.runtime.devices import moved, namespace
 from gramtree.runtime.threads import spans
 
 _DOUBLE = np.dtype(np.float64)
@@ -44,29 +45,39 @@ class NetworkKernel(Kernel):
             )
         return X
 
-    def block(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str = "cpu") -> Array:
+    def block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        return self._where_inputs_lie(self._block, X, Z, dtype)
+
+    def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        return self._where_inputs_lie(self._paired, X, Z, dtype)
+
+    def _where_inputs_lie(self, method: Any, X: Array, Z: Array | None, dtype: Any) -> Array:
+        device = "cpu" if namespace(X) is np else "cuda"
+        return moved(method(moved(X), None if Z is None else moved(Z), dtype, device), namespace(X))
+
+    def _block(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str) -> Array:
         other = X if Z is None else Z
         program = self._program(dtype, device, X, other)
         if not len(X) or not len(other):
             return np.zeros((len(X), len(other)), dtype)
         values, of_x, of_z = program.block(X, Z)
         if not (_in_range(X, of_x) and _in_range(other, of_z)):
-            return _narrowed(self.block(X, Z, _DOUBLE, device))
+            return _narrowed(self._block(X, Z, _DOUBLE, device))
         if dtype != _DOUBLE and (margin := _delicate_margin(program)):
             self._refine(X, Z, values, np.sqrt(of_x) * (1 - margin), np.sqrt(of_z), device)
         return values
 
-    def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str = "cpu") -> Array:
+    def _paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str) -> Array:
         program = self._program(dtype, device, X)
         if not len(X):
             return np.zeros(0, dtype)
         if Z is not None:
-            blocks = (self.block(X[span], Z[span], dtype, device) for span in spans(len(X), 16))
+            blocks = (self._block(X[span], Z[span], dtype, device) for span in spans(len(X), 16))
             return np.concatenate([block.diagonal() for block in blocks])
         values = program.diagonal(X)
         if _in_range(X, values) and (dtype == _DOUBLE or not _delicate_margin(program)):
             return values
-        return _narrowed(self.paired(X, None, _DOUBLE, device))
+        return _narrowed(self._paired(X, None, _DOUBLE, device))
 
     def _refine(
         self, X: Array, Z: Array | None, values: Array, left: Array, right: Array, device: str
@@ -79,13 +90,13 @@ class NetworkKernel(Kernel):
                 delicate = np.tril(delicate, span.start - 1)
             rows, cols = (np.flatnonzero(delicate.any(axis)) for axis in (1, 0))
             if len(rows):
-                exact = self.block(X[span][rows], (X if Z is None else Z)[cols], _DOUBLE, device)
+                exact = self._block(X[span][rows], (X if Z is None else Z)[cols], _DOUBLE, device)
                 i, j = np.nonzero(delicate[np.ix_(rows, cols)])
                 values[span.start + rows[i], cols[j]] = exact[i, j]
                 if Z is None:
                     values[cols[j], span.start + rows[i]] = exact[i, j]
         if Z is None:
-            np.fill_diagonal(values, self.paired(X, None, _DOUBLE, device))
+            np.fill_diagonal(values, self._paired(X, None, _DOUBLE, device))
 
 
 def _in_range(X: Array, diagonal: Array) -> bool:
@@ -188,6 +199,7 @@ class NTK(NetworkKernel):
     def __post_init__(self) -> None:
         if not isinstance(self.network, Layer):
             raise TypeError(f"NTK takes a network of gramtree layers, not {self.network!r}")
+        object.__setattr__(self, "device", self.network.device)
 
     @property
     def _target(self) -> tuple[Layer, bool]:

@@ -1,10 +1,9 @@
-"""The devices, and arrays that may lie on the host (NumPy) or on a card (CuPy).
+"""The devices, and arrays that may lie on the host (NumPy) or on a GPU (CuPy).
 
 NumPy's functions pass CuPy's arrays on to CuPy, so most code serves both as it stands.
 """
 
 import importlib
-import importlib.util
 import math
 import sys
 from types import ModuleType
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gramtree.runtime.checks import Array
+from gramtree.runtime.checks import Array, real_array
 
 DEVICES = ("cpu", "cuda")
 LINE = 64  # bytes of a cache line
@@ -23,26 +22,49 @@ def check_device(device: Any) -> str:
     """The name of a device, such as a torch device's."""
     if (name := str(device).lower().removesuffix(":0")) not in DEVICES:
         raise ValueError(
-            f"device must be 'cpu' or 'cuda', not {device!r}; CUDA_VISIBLE_DEVICES picks a card"
+            f"device must be 'cpu' or 'cuda', not {device!r}; CUDA_VISIBLE_DEVICES picks a GPU"
         )
     return name
 
 
-def require_card() -> None:
-    """Raise unless kernels can run on a card."""
-    if not (importlib.util.find_spec("numba_cuda") and importlib.util.find_spec("cupy")):
-        raise ModuleNotFoundError("device='cuda' needs: pip install 'gramtree[cuda]'")
-    if not importlib.import_module("numba.cuda").is_available():
+def require_gpu() -> ModuleType:
+    """The module `cupy`. Raises unless it is installed and finds a GPU."""
+    try:
+        cupy = importlib.import_module("cupy")
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "device='cuda' needs CuPy: pip install 'gramtree[cuda13]', or 'gramtree[cuda]' if "
+            "the driver is for CUDA 12"
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
         raise OSError(
-            "device='cuda' was asked for, but there is no NVIDIA card with a driver here, or "
-            "CUDA_VISIBLE_DEVICES hides it; use device='cpu'"
-        )
+            "device='cuda' was asked for, but there is no NVIDIA GPU with a suitable driver here, "
+            f"or CUDA_VISIBLE_DEVICES hides it; use device='cpu' ({error})"
+        ) from error
+    return cupy
 
 
-def free_card_bytes() -> int:
-    """The card's memory that is free, or that CuPy keeps for reuse."""
-    cupy = importlib.import_module("cupy")
+def free_gpu_bytes() -> int:
+    """The GPU's memory that is free, or that CuPy keeps for reuse."""
+    cupy = require_gpu()
     return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
+
+
+def on_device(array: Any, device: str) -> Array:
+    """`array` on the host ("cpu") or the GPU ("cuda"). It is copied only to cross."""
+    return moved(array, require_gpu() if device == "cuda" else np)
+
+
+def real_array_in_place(name: str, values: Any) -> Array:
+    """As `real_array`, but a CUDA tensor or a CuPy array gives a CuPy array in the same memory."""
+    if getattr(values, "is_cuda", False):
+        values = require_gpu().from_dlpack(values.detach())
+    if namespace(values) is np:
+        return real_array(name, values)
+    real_array(name, np.empty(0, values.dtype))
+    return values
 
 
 def namespace(array: Any) -> ModuleType:

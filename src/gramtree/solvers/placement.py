@@ -9,7 +9,7 @@ from gramtree.matrices.base import TILE, Matrix
 from gramtree.matrices.card import CardMatrix
 from gramtree.matrices.dense import DenseMatrix
 from gramtree.matrices.tiled import TiledMatrix
-from gramtree.runtime.devices import check_device, free_card_bytes, require_card
+from gramtree.runtime.devices import check_device, free_gpu_bytes, require_gpu
 from gramtree.runtime.memory import SAFE_SHARE, memory_budget
 
 SMALL_BYTES = 2**29  # ample for one tile, and cheaper than asking the system
@@ -23,12 +23,12 @@ class Placement:
         self.workers = None if client is None else Workers(client)
         self.on_card = self.device == "cuda" and client is None
         if self.on_card:
-            require_card()
+            require_gpu()
 
     def budget(self, memory: float | str | None, n: int) -> int:
         """The bytes to plan for, which hold for the host and for a card alike."""
         size = SMALL_BYTES if memory is None and n <= TILE else memory_budget(memory)
-        return min(size, int(SAFE_SHARE * free_card_bytes())) if self.on_card else size
+        return min(size, int(SAFE_SHARE * free_gpu_bytes())) if self.on_card else size
 
     def local(self, matrix: Matrix) -> Matrix:
         """`matrix`, evaluated on this process's device."""

@@ -9,6 +9,7 @@ from numba import cuda
 from gramtree.kernels.arithmetic import RUN, Formula, Term
 from gramtree.kernels.cuda import writer
 from gramtree.runtime.checks import Array
+from gramtree.runtime.devices import moved, namespace
 from gramtree.runtime.threads import spans
 
 THREADS = 128
@@ -60,7 +61,8 @@ class Pairwise:
         writer.launch(self.kernel, blocks, (THREADS,), *arrays, first, last, pitch, rows is None)
 
     def block(self, X: Array, Z: Array, weights: Array) -> Array:
-        """The values for all pairs, on the host."""
+        """The values for all pairs."""
+        xp, X, Z = namespace(X), moved(X), moved(Z)
         values = np.empty((len(X), len(Z)), self.dtype)
         if values.size:
             x, z, on_card = self.by_feature(X), self.by_feature(Z), cuda.to_device(weights)
@@ -68,7 +70,12 @@ class Pairwise:
                 result = cuda.device_array(values[rows].size, self.dtype)
                 self.run(x, rows, z, result, len(Z), on_card)
                 result.copy_to_host(values[rows].reshape(-1))
-        return values
+        return moved(values, xp)
+
+    def paired(self, X: Array, Z: Array, weights: Array) -> Array:
+        """The value for each X[i] with Z[i]."""
+        blocks = [self.block(X[rows], Z[rows], weights) for rows in spans(len(X), THREADS)]
+        return np.concatenate([block.diagonal() for block in blocks])
 
 
 pairwise = functools.cache(Pairwise)

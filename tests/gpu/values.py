@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+from gpu import standin
 from kernels import plain
 from kernels.test_values import REFERENCES, network_of
 
@@ -22,6 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def use_threads(monkeypatch, team, threads):
     """The simulator starts a Python thread for each of the card's, so it gets small blocks."""
     if SIMULATED:
+        standin.install(monkeypatch)
         sys.setswitchinterval(1e-4 if team != (1, 1) else 0.05)
         monkeypatch.setattr(routines, "TEAM", team)
         monkeypatch.setattr(routines, "THREADS", threads)
@@ -95,10 +97,7 @@ def test_stationary_kernels(kernel, dtype, tol, monkeypatch, rng):
 def test_a_model_fitted_on_a_card_loads_without_one(monkeypatch, tmp_path, rng):
     use_threads(monkeypatch, (1, 1), 1)
     if SIMULATED:
-        from card.test_solving import pretend
-
-        pretend(monkeypatch)
-        monkeypatch.setattr("gramtree.kernels.base.require_card", lambda: None)
+        standin.install(monkeypatch)
     X, y, net = rng.random((12, 5)), rng.random(12), NETWORKS["dense"]
     model = gt.GPRegressor(net.cuda(), 0.1).fit(X, y)
     gt.save(model, tmp_path / "model")

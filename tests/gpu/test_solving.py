@@ -5,18 +5,17 @@ import sys
 
 import numpy as np
 import pytest
-from card import standin
+from gpu import standin
 from solvers.problems import METHODS, exponential, lazy, residual
 
 import gramtree as gt
 from gramtree.cli.app import run
 from gramtree.runtime import devices
-from gramtree.solvers import placement
 
 
 def has_card():
     try:
-        devices.require_card()
+        devices.require_gpu()
     except (ImportError, OSError):
         return False
     return True
@@ -24,7 +23,6 @@ def has_card():
 
 def pretend(monkeypatch, free_bytes=10**10):
     standin.install(monkeypatch, free_bytes)
-    monkeypatch.setattr(placement, "require_card", lambda: None)
 
 
 @pytest.fixture(params=["stand-in", "real"])
@@ -60,9 +58,9 @@ def test_tiles_and_vectors_stay_on_the_card_while_iterating(monkeypatch, rng):
     pretend(monkeypatch)
     solver = gt.Solver(exponential(2100), method="multilevel", device="cuda")
     solver.solve(B := rng.random((2100, 4)))
-    standin.Traffic.down = 0
+    standin.gpu.down = 0
     assert solver.solve(B).iterations > 10
-    assert standin.Traffic.down < 3 * B.nbytes
+    assert standin.gpu.down < 3 * B.nbytes
 
 
 def test_tiles_that_outgrow_the_card_spill_and_are_evaluated_once(monkeypatch, rng):
@@ -71,13 +69,7 @@ def test_tiles_that_outgrow_the_card_spill_and_are_evaluated_once(monkeypatch, r
     s = gt.solve(lazy(K), b, method="multilevel", device="cuda")
     assert residual(K, s.x, b) <= 1e-6
     assert s.entries < 0.8 * K.size
-    assert standin.Traffic.up > s.iterations * K.nbytes / 8
-
-
-def test_cupy_has_what_the_stand_in_offers():
-    cupy = pytest.importorskip("cupy")
-    assert all(hasattr(cupy, name) for name in standin.FUNCTIONS)
-    assert all(hasattr(cupy.ndarray, name) for name in standin.METHODS + standin.PROPERTIES)
+    assert standin.gpu.up > s.iterations * K.nbytes / 8
 
 
 def test_without_a_card_nothing_falls_back(tmp_path, capsys):
