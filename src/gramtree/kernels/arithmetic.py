@@ -58,8 +58,6 @@ class Formula(Hashable, Protocol):
     """
 
     def value(self, total: Total[N], constant: Callable[[int], N]) -> N: ...
-    def term(self, x: N, z: N, weight: Callable[[], N]) -> N: ...
-    def finish(self, total: N) -> N: ...
 
 
 @dataclass(frozen=True)
@@ -69,9 +67,6 @@ class DotProduct:
 
     def term(self, x: N, z: N, weight: Callable[[], N]) -> N:
         return x * z
-
-    def finish(self, total: N) -> N:
-        return total
 
 
 def at_least(x: N, bound: N | float) -> N:

@@ -1,20 +1,26 @@
 """The calling convention that all kernels share."""
 
 import copy
+import itertools
 import sys
 from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
 
+from gramtree.matrices.base import TILE, index_sets, tiles
+from gramtree.matrices.product import tiled_product
+from gramtree.runtime import progress
 from gramtree.runtime.checks import Array, require_finite, working_dtype
 from gramtree.runtime.devices import (
     check_device,
     moved,
     namespace,
+    on_device,
     real_array_in_place,
     require_gpu,
 )
+from gramtree.runtime.threads import spans
 
 
 class Kernel(ABC):
@@ -99,3 +105,43 @@ class Kernel(ABC):
     @abstractmethod
     def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
         """k(X[i], Z[i]), or k(X[i], X[i]) if Z is None, for checked inputs."""
+
+    def blocks(self, X: Array, rows: Array, cols: Array | None, dtype: np.dtype[Any]) -> Array:
+        """K(X[rows[b]], X[cols[b]]) for each b; `cols` None means `rows`. All on the host."""
+        down, across = index_sets(rows, cols, len(X))
+        result = np.empty((*down.shape, across.shape[1]), dtype)
+        for b in range(len(down)):
+            result[b] = self.host_block(X[down[b]], None if cols is None else X[across[b]], dtype)
+        return result
+
+    def product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
+        """K(X, Z)·W, or K(X, X)·W if Z is None, for checked inputs on the host and a 2-D W.
+
+        Entries are in `dtype` and sums in float64. The matrix is never held whole.
+        """
+        inner = len(X if Z is None else Z)
+        if W.ndim != 2 or len(W) != inner:
+            raise ValueError(f"W must have shape ({inner}, k), not {W.shape}")
+        if not (len(X) and W.size):
+            return np.zeros((len(X), W.shape[1]))
+        return self._product(X, Z, W, dtype)
+
+    def _product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
+        def tile(rows: slice, cols: slice) -> Array:
+            other = Z[cols] if Z is not None else None if rows == cols else X[cols]
+            return self.host_block(X[rows], other, dtype)
+
+        if Z is None:
+            return tiled_product(tile, tiles(len(X)), W, mirror=True)
+        result = np.zeros((len(X), W.shape[1]))
+        with progress.task("Multiplying", len(X) * len(Z)) as advance:
+            for rows, cols in itertools.product(tiles(len(X)), spans(len(Z), 4 * TILE)):
+                block = tile(rows, cols)
+                result[rows] += block.astype(np.float64, copy=False) @ W[cols]
+                advance(block.size)
+        return result
+
+    def host_block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        """`block` with inputs and result on the host, evaluated on `device`."""
+        other = None if Z is None else on_device(Z, self.device)
+        return moved(self.block(on_device(X, self.device), other, dtype))

@@ -1,5 +1,6 @@
 """Stationary kernels, with the conventions of scikit-learn's RBF and Matern."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 
 from gramtree.kernels.arithmetic import N, Total, decay
 from gramtree.kernels.base import Kernel
+from gramtree.kernels.cpu.product import fused_product
 from gramtree.kernels.formulas import pairwise_for
 from gramtree.runtime.checks import Array, real_number
 from gramtree.runtime.devices import namespace
@@ -37,6 +39,13 @@ class _Profile:
         if self.nu == 0.5:
             return decay(s)
         return decay(s) * (1 - s if self.nu == 1.5 else (s * (1 / 3) - 1) * s + 1)
+
+    def radius(self, level: float) -> float:
+        """A scaled distance beyond which the profile is below `level`, itself below 1e-3."""
+        s = -math.log(level)
+        if self.nu == math.inf:
+            return math.sqrt(2 * s)
+        return (s + (self.nu - 0.5) * math.log(1 + 2 * s)) / math.sqrt(2 * self.nu)
 
 
 @dataclass(frozen=True)
@@ -72,13 +81,33 @@ class Stationary(Kernel):
             return namespace(X).ones(len(X), dtype)
         return pairwise_for(X, self._profile, dtype).paired(*self._operands(X, Z, dtype))
 
+    def blocks(self, X: Array, rows: Array, cols: Array | None, dtype: np.dtype[Any]) -> Array:
+        X, _, weights = self._operands(X, None, dtype)
+        return pairwise_for(X, self._profile, dtype).blocks(X, rows, cols, weights)
+
+    def _product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
+        if self.device != "cpu":
+            return super()._product(X, Z, W, dtype)
+        X, other, weights = self._operands(X, Z, dtype)
+
+        def reach(level: float) -> Array:
+            return self._profile.radius(level) * (np.ones(X.shape[1]) * self.lengthscale)
+
+        Z = None if Z is None else other
+        return fused_product(self._profile, dtype, X, Z, W, weights, reach)
+
     def _operands(
         self, X: Array, Z: Array | None, dtype: np.dtype[Any]
     ) -> tuple[Array, Array, Array]:
         features = math.prod(X.shape[1:])
-        weights = np.full(features, 1.0) / self.lengthscale
-        weights = np.minimum(weights, np.finfo(dtype).max).astype(dtype)
-        return X.reshape(-1, features), (X if Z is None else Z).reshape(-1, features), weights
+        weights = _weights(self.lengthscale, features, dtype)
+        Z = X if Z is None else Z
+        return X.reshape(len(X), features), Z.reshape(len(Z), features), weights
+
+
+@functools.lru_cache(maxsize=16)
+def _weights(lengthscale: Any, features: int, dtype: np.dtype[Any]) -> Array:
+    return np.minimum(np.full(features, 1.0) / lengthscale, np.finfo(dtype).max).astype(dtype)
 
 
 @dataclass(frozen=True)

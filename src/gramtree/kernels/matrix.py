@@ -27,12 +27,29 @@ class KernelMatrix(Matrix):
         super().__init__(len(self.X), working_dtype(self.X))
 
     def block(self, rows: Index, cols: Index) -> Array:
-        same = np.array_equal(self._indices(rows), self._indices(cols))
-        X = on_device(self.X[rows], self.kernel.device)
-        Z = None if same else on_device(self.X[cols], self.kernel.device)
-        block = moved(self.kernel.block(X, Z, self.dtype))
+        X = self._inputs(rows)
+        Z = X if rows is cols else self._inputs(cols)
+        same = Z is X or (
+            len(X) == len(Z) and np.array_equal(self._indices(rows), self._indices(cols))
+        )
+        block = self.kernel.host_block(X, None if same else Z, self.dtype)
         self.count(len(block) * (len(block) + 1) // 2 if same else block.size)
         return block
+
+    def blocks(self, rows: Array, cols: Array | None = None) -> Array:
+        blocks = self.kernel.blocks(self.X, rows, cols, self.dtype)
+        self.count(blocks.size if cols is not None else (blocks.size + rows.size) // 2)
+        return blocks
+
+    def product(self, W: Array, mirror: bool = True) -> Array:
+        self.count(self.n * (self.n + 1) // 2)
+        return self.kernel.product(self.X, None, moved(W), self.dtype)
+
+    def _inputs(self, index: Index) -> Array:
+        # `take` is several times faster than indexing, but would first copy an X with gaps.
+        if isinstance(index, np.ndarray) and index.dtype.kind == "i" and self.X.flags.c_contiguous:
+            return self.X.take(index, axis=0)
+        return self.X[index]
 
     def diagonal(self) -> Array:
         self.count(self.n)

@@ -57,6 +57,17 @@ class Matrix(ABC):
     def diagonal(self) -> Array:
         """The n diagonal entries."""
 
+    def blocks(self, rows: Array, cols: Array | None = None) -> Array:
+        """The blocks at rows[b] × cols[b] as one new array, for two 2-D arrays of indices.
+
+        `cols` is `rows` if left out. This works on one thread, and is meant for small blocks.
+        """
+        rows, cols = index_sets(rows, cols, self.n)
+        result = np.empty((*rows.shape, cols.shape[1]), self.dtype)
+        for b in range(len(rows)):
+            result[b] = self.block(rows[b], cols[b])
+        return result
+
     def view(self, rows: Index, cols: Index) -> Array:
         """As `block`, but not copied if that can be avoided, so the caller must not change it."""
         return self.block(rows, cols)
@@ -124,6 +135,24 @@ class Matrix(ABC):
             kind = "NaN" if np.isnan(block[r, c]) else "infinity"
             where = f"[{self._indices(rows)[r]}, {self._indices(cols)[c]}]"
             raise ValueError(f"A holds {kind} at {where}; every value must be finite")
+
+
+def index_sets(rows: Array, cols: Array | None, n: int) -> tuple[Array, Array]:
+    """The arguments of `blocks`, as arrays that a compiled loop may use unchecked."""
+
+    def checked(name: str, indices: Array) -> Array:
+        if indices.ndim != 2 or len(indices) != len(rows) or indices.dtype.kind not in "iu":
+            raise ValueError(
+                f"{name} must be integers of shape ({len(rows)}, size), "
+                f"not {indices.dtype} of shape {indices.shape}"
+            )
+        indices = np.ascontiguousarray(indices, np.int64)
+        if indices.size and indices.view(np.uint64).max() >= n:
+            raise IndexError(f"{name} must lie between 0 and {n - 1}")
+        return indices
+
+    rows = checked("rows", rows)
+    return rows, rows if cols is None else checked("cols", cols)
 
 
 def tiles(n: int) -> list[slice]:
