@@ -31,3 +31,26 @@ def test_the_default_respects_a_container(membership, file, tmp_path, monkeypatc
     monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
     monkeypatch.setattr(memory, "_CONTROL_GROUPS", tmp_path)
     assert 0.5e8 < memory.memory_budget(None) < 1e8
+
+
+@pytest.mark.parametrize(
+    ("membership", "folder", "limit", "usage", "prefix"),
+    [
+        ("0::/job/step", "job", "max", "current", ""),
+        ("0::/job", "job", "high", "current", ""),
+        ("4:memory:/job", "memory/job", "limit_in_bytes", "usage_in_bytes", "total_"),
+    ],
+)
+def test_other_processes_in_a_container_count_and_cached_files_do_not(
+    membership, folder, limit, usage, prefix, tmp_path, monkeypatch
+):
+    (tmp_path / "cgroup").write_text(f"{membership}\n")
+    (group := tmp_path / folder).mkdir(parents=True)
+    (group / f"memory.{limit}").write_text("2000000000\n")
+    (group / f"memory.{usage}").write_text("1800000000\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_CONTROL_GROUPS", tmp_path)
+    for cached in (0, 10**8):
+        counts = f"shmem 5\n{prefix}active_file {cached}\n{prefix}inactive_file {cached}\n"
+        (group / "memory.stat").write_text(counts)
+        assert memory.memory_budget(None) == pytest.approx(0.7 * (2e8 + 2 * cached))

@@ -3,12 +3,14 @@
 import contextlib
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from gramtree.runtime import progress
-from gramtree.runtime.threads import parallel_map, thread_count
+from gramtree.runtime import progress, threads
+from gramtree.runtime.threads import parallel_map, serial_blas, thread_count
 
 
 def blas_threads(_=None):
@@ -32,6 +34,40 @@ def test_threads_are_never_nested():
     assert parallel_map(lambda _: thread_count(), range(2)) == [1, 1]
     assert blas_threads() == {2}
     assert thread_count() == 2
+
+
+def overlap(look):
+    """What `look` sees in two threads: while both are in, while one is, and after both left."""
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        seen = []
+        first.submit(serial_blas.__enter__).result()
+        second.submit(serial_blas.__enter__).result()
+        for leaving in (first, second, None):
+            seen.append([thread.submit(look).result() for thread in (first, second)])
+            if leaving:
+                leaving.submit(serial_blas.__exit__).result()
+    return seen
+
+
+def test_the_last_thread_to_leave_restores_the_limit():
+    inside, one_left, after = overlap(blas_threads)
+    assert (inside, one_left[1]) == ([{1}, {1}], {1})
+    assert min(after[0] | after[1]) >= 2
+    assert blas_threads() == {2}
+
+
+def test_with_openmp_each_thread_has_its_own_limit(monkeypatch):
+    own = threading.local()
+    openmp = SimpleNamespace(
+        omp_get_max_threads=lambda: getattr(own, "threads", 3),
+        omp_set_num_threads=lambda count: setattr(own, "threads", count),
+    )
+    library = SimpleNamespace(internal_api="openblas", threading_layer="openmp", dynlib=openmp)
+    monkeypatch.setattr(threads, "_controls", lambda: [threads._control(library)])
+    assert overlap(openmp.omp_get_max_threads) == [[1, 1], [3, 1], [3, 3]]
+    meeting = threading.Barrier(3, timeout=60)
+    limits = parallel_map(lambda _: (meeting.wait(), openmp.omp_get_max_threads())[1], range(3))
+    assert (limits, thread_count()) == ([1, 1, 1], 3)
 
 
 def test_an_error_drops_the_remaining_items():

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from pathlib import Path
 
 import psutil
@@ -38,30 +39,51 @@ def format_bytes(size: float) -> str:
 
 
 def _free_memory() -> int:
-    """The least that the machine, a container or Slurm job, and `ulimit -v` leave."""
-    process = psutil.Process()
-    used = process.memory_info()
-    limits = _group_limits(_MEMBERSHIP, _CONTROL_GROUPS)
-    room = [psutil.virtual_memory().available, *(limit - used.rss for limit in limits)]
-    if hasattr(psutil, "RLIMIT_AS"):
-        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            room.append(address_space - used.vms)
-    return max(min(room), 0)
+    """The least that the machine, a container or Slurm job, and `ulimit` leave."""
+    groups = _limited_groups(_MEMBERSHIP, _CONTROL_GROUPS)
+    room = [psutil.virtual_memory().available, *(limit - _held(group) for group, limit in groups)]
+    return max(min(*room, _address_space()), 0)
+
+
+def _address_space() -> int:
+    """What `ulimit -v` and `ulimit -d` leave."""
+    room = [sys.maxsize]
+    if sys.platform == "linux":
+        process = psutil.Process()
+        for kind, used in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - getattr(process.memory_info(), used))
+    return min(room)
 
 
 @functools.cache
-def _group_limits(membership: Path, groups: Path) -> list[int]:
-    """The memory limits of this process's Linux control groups (v1 or v2) and their parents."""
-    limits = []
+def _limited_groups(membership: Path, groups: Path) -> list[tuple[Path, int]]:
+    """This process's Linux control groups (v1 or v2) and their parents, with their limits."""
+    limited = []
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
         if controllers not in ("", "memory"):
             continue
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
         own = Path(group.lstrip("/"))
-        for folder in (own, *own.parents):
-            file = groups / controllers / folder / name
-            if file.exists() and (text := file.read_text().strip()).isdigit():
-                limits.append(int(text))
-    return limits
+        for folder in (groups / controllers / part for part in (own, *own.parents)):
+            limit = _number(folder, "memory.max", "memory.high", "memory.limit_in_bytes")
+            if limit is not None and limit < psutil.virtual_memory().total:
+                limited.append((folder, limit))
+    return limited
+
+
+def _held(group: Path) -> int:
+    """The bytes that all processes of a group hold, less the cached files that would make way."""
+    usage = _number(group, "memory.current", "memory.usage_in_bytes")
+    statistics = group / "memory.stat"
+    if usage is None or not statistics.exists():
+        return usage or psutil.Process().memory_info().rss
+    counts = dict(line.split() for line in statistics.read_text().splitlines())
+    cached = ("active_file", "inactive_file")  # v1 counts the subgroups under "total_"
+    return usage - sum(int(counts.get(f"total_{name}", counts.get(name, 0))) for name in cached)
+
+
+def _number(group: Path, *names: str) -> int | None:
+    """The least number in those of these files that exist; "max" is none."""
+    texts = [(group / name).read_text().strip() for name in names if (group / name).exists()]
+    return min(map(int, filter(str.isdigit, texts)), default=None)

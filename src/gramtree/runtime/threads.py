@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -18,42 +18,85 @@ Result = TypeVar("Result")
 _in_worker = contextvars.ContextVar("in_worker", default=False)
 
 
+class _Control(NamedTuple):
+    """The number of threads of one BLAS library."""
+
+    get: Callable[[], int]
+    set: Callable[[int], object]
+    per_thread: bool  # whether each calling thread has a number of its own
+
+
+def _control(library: Any) -> _Control:
+    if library.internal_api != "openblas":
+        per_thread = library.internal_api == "mkl" or library.threading_layer == "openmp"
+        return _Control(library.get_num_threads, library.set_num_threads, per_thread)
+    code = library.dynlib
+    if library.threading_layer == "openmp":
+        return _Control(code.omp_get_max_threads, code.omp_set_num_threads, True)
+    # threadpoolctl obeys only the thread that set a limit first, but any may be the last to leave.
+    getter = next(name for name in library.check_symbols if hasattr(code, name))
+    return _Control(code[getter], code[getter.replace("_get_", "_set_")], False)
+
+
 @functools.cache
-def _blas() -> ThreadpoolController:
+def _controls() -> list[_Control]:
     import scipy.linalg  # noqa: F401  (only a BLAS that is loaded can be found)
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(map(_control, ThreadpoolController().select(user_api="blas").lib_controllers))
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any caller is inside; the limit is process-wide."""
+class _Hold:
+    """Keeps the libraries of one kind at one thread, from the first `enter` to the last `leave`."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, per_thread: bool) -> None:
+        self._per_thread = per_thread
         self._users = 0
-        self._threads = 1
+        self._before: list[tuple[_Control, int]] = []
+
+    def counts(self) -> list[tuple[_Control, int]]:
+        """Each library, with the number of threads that it has when it is not held."""
+        if self._users:
+            return self._before
+        return [(each, each.get()) for each in _controls() if each.per_thread == self._per_thread]
+
+    def enter(self) -> None:
+        if not self._users:
+            self._before = self.counts()
+            for control, _ in self._before:
+                control.set(1)
+        self._users += 1
+
+    def leave(self) -> None:
+        self._users -= 1
+        if not self._users:
+            for control, threads in self._before:
+                control.set(threads)
+
+
+class _SerialBlas(threading.local):
+    """Holds BLAS to one thread inside a `with` block, which any threads may enter and nest."""
+
+    _lock = threading.Lock()
+    _of_process = _Hold(per_thread=False)
+
+    def __init__(self) -> None:  # runs once in each thread
+        self._holds = self._of_process, _Hold(per_thread=True)
 
     def threads(self) -> int:
         """The number of threads that BLAS has when it is not held."""
         with self._lock:
-            return self._threads if self._users else self._current()
-
-    def _current(self) -> int:
-        counts = (library.num_threads for library in _blas().lib_controllers)
+            counts = [threads for hold in self._holds for _, threads in hold.counts()]
         return min(counts, default=os.cpu_count() or 1)
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._users:
-                self._threads = self._current()
-                self._limit = _blas().limit(limits=1)
-            self._users += 1
+            for hold in self._holds:
+                hold.enter()
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.restore_original_limits()
+            for hold in self._holds:
+                hold.leave()
 
 
 serial_blas = _SerialBlas()
@@ -69,7 +112,7 @@ def thread_count() -> int:
 
 @contextmanager
 def one_thread(wanted: bool) -> Iterator[None]:
-    """If `wanted`, share out no work inside this block, as when a card does it."""
+    """If `wanted`, share out no work inside this block, as when a GPU does it."""
     token = _in_worker.set(wanted or _in_worker.get())
     try:
         yield
@@ -98,12 +141,13 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     def work() -> None:
         _in_worker.set(True)
         try:
-            while waiting:
-                try:
-                    index, item = waiting.popleft()
-                except IndexError:  # another thread took the last one
-                    return
-                results[index] = function(item)
+            with serial_blas:
+                while waiting:
+                    try:
+                        index, item = waiting.popleft()
+                    except IndexError:  # another thread took the last one
+                        return
+                    results[index] = function(item)
         finally:
             waiting.clear()
 
