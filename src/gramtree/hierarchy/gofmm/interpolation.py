@@ -65,7 +65,8 @@ def _by_cholesky(A: Array, allowed: float, max_rank: int) -> Interpolation:
         coefficients = np.hstack([coefficients[others] - step @ coefficients[new], step])
         skeleton, rest = np.concatenate([skeleton, rest[new]]), rest[others]
         if resolved or len(skeleton) == max_rank:
-            error = max(float(errors[count - 1]) - 8 * EPSILON * total, 0.0)  # less its rounding
+            # What is left below the resolution is the Gram matrix's rounding, and no error of T.
+            error = max(float(errors[count - 1]) - RESOLUTION * total, 0.0)
             break
         chosen, residual = residual[new], residual[others]
         blas.gemm(step, chosen, residual, alpha=-1)
