@@ -5,8 +5,12 @@ from .gp.classifier import GPClassifier as GPClassifier
 from .gp.regressor import GPRegressor as GPRegressor
 from .hierarchy.gofmm.compress import compress as compress
 from .kernels.architectures import architecture as architecture
+from .kernels.base import Kernel as Kernel
 from .kernels.classic import Gaussian as Gaussian
+from .kernels.classic import Linear as Linear
 from .kernels.classic import Matern as Matern
+from .kernels.classic import Periodic as Periodic
+from .kernels.classic import RationalQuadratic as RationalQuadratic
 from .kernels.layers import GELU as GELU
 from .kernels.layers import AvgPool as AvgPool
 from .kernels.layers import Conv2d as Conv2d

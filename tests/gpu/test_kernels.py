@@ -86,6 +86,6 @@ def test_stationary_kernels_compile(for_sm_90):
     from gramtree.kernels.cuda.pairwise import Pairwise
 
     real, whole = numba.float32, numba.int64
-    kernel = Pairwise(gt.Matern()._profile, np.dtype(np.float32)).kernel
+    kernel = Pairwise(gt.Matern().fused(1).formula, np.dtype(np.float32)).kernel
     arrays = real[:, ::1], real[:, ::1], real[::1], real[::1]
     assert "sqrt.rn.f32" in for_sm_90(kernel, *arrays, whole, whole, whole, numba.boolean)

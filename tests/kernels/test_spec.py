@@ -7,7 +7,7 @@ import pytest
 
 import gramtree as gt
 from gramtree.kernels.architectures import ARCHITECTURES
-from gramtree.kernels.parameters import parameters, with_parameters
+from gramtree.kernels.expression import parse_kernel
 from gramtree.kernels.spec import from_spec, to_spec
 
 MIXED = gt.Mixture([gt.LeakyReLU(0.1), gt.Sequential(gt.AvgPool(3, 1), gt.Erf())], [0.5, 1])
@@ -16,13 +16,16 @@ KERNELS = [
     gt.NTK(MIXED),
     gt.Gaussian(2),
     gt.Matern([1, 1], 0.5),
+    3 * gt.Gaussian([7, float("inf")]) * gt.Periodic(1.3, 0.8) + gt.RationalQuadratic(2, 0.7),
+    (gt.Linear() + 1) * (2 * (gt.NTK(MIXED) + (gt.Linear() + gt.LeakyReLU(-0.5)))),
 ]
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_kernels_survive_json_and_their_own_parameters(kernel):
     assert from_spec(json.loads(json.dumps(to_spec(kernel)))) == kernel
-    assert with_parameters(kernel, parameters(kernel)) == kernel
+    assert kernel.with_parameters(kernel.parameters()) == kernel
+    assert parse_kernel(repr(kernel)) == kernel
 
 
 def test_short_forms():
@@ -55,7 +58,40 @@ def test_bad_specs_name_their_cause(spec, message):
 
 def test_equal_variances_are_one_parameter_and_zeros_are_none():
     network = gt.Sequential(gt.Conv2d(3, var_weight=2), gt.Sum([gt.Dense(2, 2), gt.Dense(3)]))
-    assert list(parameters(network)) == [2, 2, 3]
+    assert list(network.parameters()) == [2, 2, 3]
     changed = gt.Sequential(gt.Conv2d(3, var_weight=5), gt.Sum([gt.Dense(5, 6), gt.Dense(7)]))
-    assert with_parameters(network, [5, 6, 7]) == changed
-    assert with_parameters(gt.Gaussian([1, 1]), [2, 3]) == gt.Gaussian([2, 3])
+    assert network.with_parameters([5, 6, 7]) == changed
+    assert gt.Gaussian([1, 1]).with_parameters([2, 3]) == gt.Gaussian([2, 3])
+
+
+def test_the_forms_that_stores_and_models_know_kernels_by():
+    assert repr(gt.Gaussian(2)) == "Gaussian(lengthscale=2.0)"
+    assert repr(gt.Matern([1, 2])) == "Matern(lengthscale=(1.0, 2.0), nu=1.5)"
+    assert to_spec(gt.Matern([1, 2])) == {"type": "Matern", "lengthscale": [1, 2], "nu": 1.5}
+    assert f"{gt.Gaussian(1 / 3) * 1e-7:.2g}" == "Gaussian(lengthscale=0.33) * 1e-07"
+
+
+def test_parts_are_replaced_by_their_paths():
+    kernel = 2 * gt.Gaussian() + gt.NTK(gt.Dense())
+    changed = kernel.replace(k1__k2__lengthscale=3, k2__network__var_bias=1, k1__k1=5)
+    assert changed == 5 * gt.Gaussian(3) + gt.NTK(gt.Dense(1, 1))
+    with pytest.raises(ValueError, match="no argument 'scale'; it has lengthscale"):
+        kernel.replace(k1__k2__scale=3)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Gaussian(", "never closed"),
+        ("Gaussian(1) - Linear()", "is no number"),
+        ("open('file')", "choose from"),
+        ("gt.Gaussian(1)", "is no number"),
+        ("[1] * 10", "is no number"),
+        ("gaussian(scale=1)", "it takes lengthscale"),
+        ("-2 * Linear()", "above 0"),
+        ("3", "an example is"),
+    ],
+)
+def test_bad_expressions_name_their_cause(text, message):
+    with pytest.raises(ValueError, match=message):
+        parse_kernel(text)

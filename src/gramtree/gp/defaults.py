@@ -31,7 +31,7 @@ def in_working_precision(kernel: Kernel, X: Array) -> Array:
 
     Matrices of the classic kernels are cheap and nearly singular, so they never get float32.
     """
-    if X.dtype == np.float32 and not isinstance(kernel, gt.Gaussian | gt.Matern):
+    if X.dtype == np.float32 and kernel.costly:
         largest = kernel.paired(X, None, np.dtype(np.float64)).max()
         if _FLOAT32_RANGE[0] < largest < _FLOAT32_RANGE[1]:
             return X

@@ -16,7 +16,6 @@ from gramtree.gp.posterior import Posterior, Settings, new_solver, solve_with_en
 from gramtree.gp.training import Observations, noise_variances
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
-from gramtree.kernels.parameters import parameters
 from gramtree.runtime.checks import Array, real_number, whole_number
 from gramtree.solvers.solver import Solver
 
@@ -154,7 +153,7 @@ class GaussianProcess(BaseEstimator):
         lengthscales = self.kernel is None and data.X.ndim == 2
         if not (self.optimize or lengthscales):
             return learn(kernel, data, Search(amplitude, tiny_noise), self._rng())
-        count = len(parameters(kernel))
+        count = len(kernel.parameters())
         together = lengthscales and count > min(_MOST_LENGTHSCALES, len(data.X) / 10)
         directions = np.ones((count, 1)) if together else np.eye(count)
         shrinkages = (1, 1 / 4, 1 / 16, 1 / 64) if lengthscales else (1,)

@@ -10,7 +10,6 @@ from scipy.optimize import minimize
 from gramtree.errors import NotPositiveDefiniteError
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
-from gramtree.kernels.parameters import parameters, with_parameters
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 
@@ -101,7 +100,7 @@ class _Objective:
         if len(point) == 1:
             return self.start
         moves = np.exp(self.directions @ point[1:])
-        return with_parameters(self.start, parameters(self.start) * moves)
+        return self.start.with_parameters(self.start.parameters() * moves)
 
     def scales(self, point: Array) -> tuple[float, float]:
         """The amplitude, and the noise beyond any that was given."""

@@ -134,3 +134,27 @@ def decay(x: N) -> N:
     rest = x - power * _LOG_2_HEAD - power * _LOG_2_TAIL
     value = (_EXP_MINUS_1(rest) * rest + 1) * shifted.low_bits_as_exponent()
     return x.if_below(math.log(limits.tiny) + 1, 0, value)
+
+
+_ATANH = Approximation(lambda y: np.arctanh(np.sqrt(y)) / np.sqrt(y), (0, 0.03), (3, 7))
+_SINE = Approximation(lambda y: 2 * np.pi * np.sinc(2 * np.sqrt(y)), (0, 1 / 16), (5, 9))
+
+
+def log_one_plus(x: N) -> N:
+    """log(1 + x) for finite x ≥ 0, as n·log 2 + 2·atanh((m − 1)/(m + 1)) where 1 + x = m·2ⁿ."""
+    m, exponent = 1 + x, 0 * x
+    step = np.finfo(x.dtype).maxexp
+    while step := step // 2:
+        bound = 2.0 ** (step - 0.5)
+        m, exponent = m * m.if_below(bound, 1, 2.0**-step), exponent + m.if_below(bound, 0, step)
+    above_one = exponent.if_below(0.5, x, m - 1)
+    s = above_one / (above_one + 2)
+    return exponent * math.log(2) + 2 * s * _ATANH(s * s)
+
+
+def sine_of_turns(x: N) -> N:
+    """sin(2πx) for x ≥ 0, and 0 where x is too large to have a fraction."""
+    rounder = 2.0 ** np.finfo(x.dtype).nmant  # adding this rounds to a whole number
+    rest = x.if_below(rounder, x - ((x + rounder) - rounder), 0)
+    rest = rest.absolute().if_below(0.25, rest, rest.if_below(0, -0.5, 0.5) - rest)
+    return rest * _SINE(rest * rest)

@@ -1,36 +1,46 @@
-"""The calling convention that all kernels share."""
+"""The calling convention that all kernels share, and their sums and products."""
 
 import copy
-import itertools
 import sys
-from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gramtree.matrices.base import TILE, index_sets, tiles
-from gramtree.matrices.product import tiled_product
-from gramtree.runtime import progress
-from gramtree.runtime.checks import Array, require_finite, working_dtype
+from gramtree.kernels.evaluation import DOUBLE, Evaluated, Gradients
+from gramtree.kernels.fused import Fused
+from gramtree.kernels.parameters import Change
+from gramtree.runtime.checks import Array, real_number, require_finite, working_dtype
 from gramtree.runtime.devices import (
     check_device,
     moved,
     namespace,
-    on_device,
     real_array_in_place,
     require_gpu,
 )
-from gramtree.runtime.threads import spans
 
 
-class Kernel(ABC):
-    """A positive semi-definite function of two inputs. Subclasses are frozen dataclasses.
+class Kernel(Evaluated):
+    """A positive semi-definite function of two inputs.
 
-    `block` and `paired` evaluate where their inputs lie: NumPy arrays on the CPU, CuPy arrays on
-    the GPU. `device` tells callers where to put inputs that are on the host.
+    Kernels add and multiply with each other and with positive numbers. For one of your own, write
+    `evaluate`. The attributes named in `learned` are those that `optimize=True` may change.
+
+    Example:
+        >>> @dataclass(frozen=True)
+        ... class Brownian(Kernel):
+        ...     rate: float = 1.0
+        ...     learned = ("rate",)
+        ...
+        ...     def evaluate(self, X, Z):
+        ...         return self.rate * np.minimum(X, Z.T)
+        >>> (Brownian(2.0) + 1)([[1.0], [3.0]]).tolist()
+        [[3.0, 3.0], [3.0, 7.0]]
     """
 
-    device = "cpu"
+    __array_ufunc__ = None  # so that a NumPy number times a kernel is a kernel
 
     def __call__(self, x: Any, y: Any = None, same: bool | None = None, diag: bool = False) -> Any:
         """The matrix of k(x[i], y[j]), or with `diag` the vector of k(x[i], y[i]).
@@ -98,50 +108,148 @@ class Kernel(ABC):
         require_finite(name, X)
         return X
 
-    @abstractmethod
-    def block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
-        """K(X, Z), or the exactly symmetric K(X, X) if Z is None, for checked inputs."""
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        return KernelSum(self, _operand(other)) if _combines(other) else NotImplemented
 
-    @abstractmethod
-    def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
-        """k(X[i], Z[i]), or k(X[i], X[i]) if Z is None, for checked inputs."""
+    def __radd__(self, other: float) -> "Kernel":
+        if isinstance(other, int) and other == 0:  # as `sum` begins
+            return self
+        return KernelSum(_operand(other), self) if _combines(other) else NotImplemented
 
-    def blocks(self, X: Array, rows: Array, cols: Array | None, dtype: np.dtype[Any]) -> Array:
-        """K(X[rows[b]], X[cols[b]]) for each b; `cols` None means `rows`. All on the host."""
-        down, across = index_sets(rows, cols, len(X))
-        result = np.empty((*down.shape, across.shape[1]), dtype)
-        for b in range(len(down)):
-            result[b] = self.host_block(X[down[b]], None if cols is None else X[across[b]], dtype)
-        return result
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        return KernelProduct(self, _operand(other)) if _combines(other) else NotImplemented
 
-    def product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
-        """K(X, Z)·W, or K(X, X)·W if Z is None, for checked inputs on the host and a 2-D W.
+    def __rmul__(self, other: float) -> "Kernel":
+        return KernelProduct(_operand(other), self) if _combines(other) else NotImplemented
 
-        Entries are in `dtype` and sums in float64. The matrix is never held whole.
-        """
-        inner = len(X if Z is None else Z)
-        if W.ndim != 2 or len(W) != inner:
-            raise ValueError(f"W must have shape ({inner}, k), not {W.shape}")
-        if not (len(X) and W.size):
-            return np.zeros((len(X), W.shape[1]))
-        return self._product(X, Z, W, dtype)
 
-    def _product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
-        def tile(rows: slice, cols: slice) -> Array:
-            other = Z[cols] if Z is not None else None if rows == cols else X[cols]
-            return self.host_block(X[rows], other, dtype)
+def _combines(other: Any) -> bool:
+    return isinstance(other, Kernel | Real)
 
-        if Z is None:
-            return tiled_product(tile, tiles(len(X)), W, mirror=True)
-        result = np.zeros((len(X), W.shape[1]))
-        with progress.task("Multiplying", len(X) * len(Z)) as advance:
-            for rows, cols in itertools.product(tiles(len(X)), spans(len(Z), 4 * TILE)):
-                block = tile(rows, cols)
-                result[rows] += block.astype(np.float64, copy=False) @ W[cols]
-                advance(block.size)
-        return result
 
-    def host_block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
-        """`block` with inputs and result on the host, evaluated on `device`."""
-        other = None if Z is None else on_device(Z, self.device)
-        return moved(self.block(on_device(X, self.device), other, dtype))
+def _operand(value: Any) -> Kernel:
+    return value if isinstance(value, Kernel) else Constant(value)
+
+
+@dataclass(frozen=True)
+class Constant(Kernel):
+    """The same value for every pair. It is what a number in a sum or product stands for."""
+
+    value: float = 1.0
+    learned = ("value",)
+
+    def __post_init__(self) -> None:
+        value = real_number("a number in a sum or product of kernels", self.value, positive=True)
+        object.__setattr__(self, "value", value)
+
+    def fused(self, features: int) -> Fused:
+        return Fused.constant(self.value, features)
+
+    def pullback(
+        self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]
+    ) -> Gradients:
+        return Gradients(
+            np.zeros(X.shape, dtype) if "X" in wrt else None,
+            np.zeros(Z.shape, dtype) if "Z" in wrt and Z is not None else None,
+            np.array([cotangent.sum(dtype=float)]) if "parameters" in wrt else None,
+        )
+
+    def gradient(self, X: Array, rows: Array, cotangent: Array) -> Array:
+        return np.array([self.value * cotangent.sum()])
+
+
+@dataclass(frozen=True, repr=False)
+class _Pair(Kernel):
+    """Two kernels, joined entry by entry. If both are formulas, the pair is one formula."""
+
+    k1: Kernel
+    k2: Kernel
+    _SIGN: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        for name in ("k1", "k2"):
+            if not _combines(part := getattr(self, name)):
+                raise TypeError(f"{name} must be a gramtree kernel or a number, not {part!r}")
+            object.__setattr__(self, name, _operand(part))
+        if "cuda" in (self.k1.device, self.k2.device):
+            object.__setattr__(self, "device", "cuda")
+
+    def __repr__(self) -> str:
+        """As it is written in Python, so that reading it gives an equal kernel."""
+
+        def text(part: Kernel, other: Kernel, right: bool) -> str:
+            if isinstance(part, Constant) and not isinstance(other, Constant):
+                return repr(part.value)
+            looser = isinstance(part, KernelSum) and self._SIGN == "*"
+            return f"({part!r})" if looser or (right and type(part) is type(self)) else repr(part)
+
+        return f"{text(self.k1, self.k2, False)} {self._SIGN} {text(self.k2, self.k1, True)}"
+
+    @property
+    def costly(self) -> bool:
+        return self.k1.costly or self.k2.costly
+
+    @property
+    def storable(self) -> bool:
+        return self.k1.storable and self.k2.storable
+
+    def _on(self, device: str) -> Self:
+        return type(self)(self.k1._on(device), self.k2._on(device))
+
+    def inputs(self, name: str, values: Any) -> Array:
+        return self.k2.inputs(name, self.k1.inputs(name, values))
+
+    def mapped(self, change: Change) -> Self:
+        first = self.k1.mapped(lambda key, value: change(("k1", key), value))
+        return type(self)(first, self.k2.mapped(lambda key, value: change(("k2", key), value)))
+
+    def fused(self, features: int) -> Fused | None:
+        if not ((first := self.k1.fused(features)) and (second := self.k2.fused(features))):
+            return None
+        return first.plus(second) if self._SIGN == "+" else first.times(second)
+
+    def _joined(self, values: Callable[[Kernel], Array]) -> Array:
+        first, second = _values(self.k1, values), _values(self.k2, values)
+        return first + second if self._SIGN == "+" else first * second
+
+    def _unfused_block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        return self._joined(lambda part: part.block(X, Z, dtype))
+
+    def _unfused_paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        return self._joined(lambda part: part.paired(X, Z, dtype))
+
+    def _shares(
+        self, cotangent: Array, values: Callable[[Kernel], Array]
+    ) -> Iterator[tuple[Kernel, Array]]:
+        """Each part with the cotangent that reaches it."""
+        for part, other in (self.k1, self.k2), (self.k2, self.k1):
+            yield part, cotangent if self._SIGN == "+" else cotangent * _values(other, values)
+
+    def pullback(
+        self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]
+    ) -> Gradients:
+        shares = self._shares(cotangent, lambda part: part.block(X, Z, dtype))
+        first, second = (part.pullback(X, Z, share, dtype, wrt) for part, share in shares)
+        joins: tuple[Any, ...] = np.add, np.add, np.append
+        both = zip(joins, first, second, strict=True)
+        return Gradients(*(None if a is None else join(a, b) for join, a, b in both))
+
+    def gradient(self, X: Array, rows: Array, cotangent: Array) -> Array:
+        shares = self._shares(cotangent, lambda part: part.blocks(X, rows, None, DOUBLE))
+        return np.concatenate([part.gradient(X, rows, share) for part, share in shares])
+
+
+def _values(part: Kernel, values: Callable[[Kernel], Array]) -> Any:
+    return part.value if isinstance(part, Constant) else values(part)
+
+
+class KernelSum(_Pair):
+    """k1 + k2."""
+
+    _SIGN = "+"
+
+
+class KernelProduct(_Pair):
+    """k1 * k2, entry by entry."""
+
+    _SIGN = "*"

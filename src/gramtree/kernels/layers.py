@@ -3,12 +3,13 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from gramtree.kernels import rules
 from gramtree.kernels.network import Layer
+from gramtree.kernels.parameters import Change
 from gramtree.kernels.plan import Plan, Signal, Span
 from gramtree.runtime.checks import real_array, real_number, require_finite, whole_number
 
@@ -50,6 +51,10 @@ class Weighted(_Brief):
 
     def layers(self) -> int:
         return 1
+
+    def mapped(self, change: Change) -> Self:
+        variances = ("var_weight", self.var_weight), ("var_bias", self.var_bias)
+        return self.replace(**{name: change((name, v), v) for name, v in variances if v})
 
 
 @dataclass(frozen=True, repr=False)
@@ -178,6 +183,9 @@ class Sequential(Layer):
 
     def __init__(self, *mods: Layer) -> None:
         _settle(self, mods=_checked_layers("Sequential", mods))
+
+    def _rebuilt(self, arguments: dict[str, Any]) -> Self:
+        return type(self)(*arguments["mods"])
 
     def __repr__(self) -> str:
         return f"Sequential({', '.join(map(repr, self.mods))})"

@@ -26,6 +26,8 @@ _NEARLY_EQUAL = 0.01  # 1 − correlation, below which float32 angles lose their
 class NetworkKernel(Kernel):
     """A kernel that a network defines. float32 inputs get float64 arithmetic where they need it."""
 
+    _COSTLY = True
+
     @property
     @abstractmethod
     def _target(self) -> tuple["Layer", bool]:

@@ -4,15 +4,14 @@ A kernel is {"type": its name, argument: value, ...}. A list is a Sequential, te
 architecture or a layer without arguments, and "repeat": n stands for n copies in a row.
 """
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from gramtree.kernels import layers
 from gramtree.kernels.architectures import architecture
-from gramtree.kernels.base import Kernel
-from gramtree.kernels.classic import Gaussian, Matern
+from gramtree.kernels.base import Constant, Kernel, KernelProduct, KernelSum
+from gramtree.kernels.classic import Gaussian, Linear, Matern, Periodic, RationalQuadratic
 from gramtree.kernels.network import NTK
 from gramtree.runtime.checks import whole_number
 
@@ -23,7 +22,8 @@ _MAKERS: list[Callable[..., Kernel]] = [
     *(layers.Conv2d, layers.Dense, layers.AvgPool, layers.GlobalAvgPool),
     *(layers.ReLU, layers.LeakyReLU, layers.Erf, layers.GELU),
     *(layers.Sequential, layers.Sum, layers.Mixture, layers.resnet_block),
-    *(NTK, Gaussian, Matern),
+    *(NTK, Gaussian, Matern, RationalQuadratic, Periodic, Linear),
+    *(Constant, KernelSum, KernelProduct),
 ]
 _BY_NAME = {maker.__name__.lower(): maker for maker in _MAKERS}
 
@@ -40,9 +40,9 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if not isinstance(value, Kernel):
         return value
-    if type(value) not in _MAKERS or not dataclasses.is_dataclass(value):
+    if type(value) not in _MAKERS:
         raise TypeError(f"Only gramtree's own kernels can be stored, not {type(value).__name__}")
-    fields = {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    fields = {name: _plain(argument) for name, argument in value.arguments().items()}
     return {"type": type(value).__name__, **fields}
 
 
@@ -65,9 +65,9 @@ def _read(spec: Any, depth: int, allowance: Iterator[int]) -> Any:
     if "repeat" in arguments:
         copies = range(whole_number("repeat", arguments.pop("repeat")))
         return layers.Sequential(*(_read(arguments, depth + 1, allowance) for _ in copies))
-    maker = _maker(arguments.pop("type"), arguments)
-    if "network" in arguments:
-        arguments["network"] = _read(arguments["network"], depth + 1, allowance)
+    maker = maker_named(arguments.pop("type"), arguments)
+    for part in {"network", "k1", "k2"} & set(arguments):
+        arguments[part] = _read(arguments[part], depth + 1, allowance)
     if "mods" in arguments:
         if not isinstance(arguments["mods"], list):
             raise ValueError(f"mods must be a list of layers, not {arguments['mods']!r}")
@@ -91,7 +91,8 @@ def _arguments(spec: Any) -> dict[str, Any]:
     return {"type": "Sequential"} | arguments
 
 
-def _maker(name: Any, arguments: dict[str, Any]) -> Callable[..., Kernel]:
+def maker_named(name: Any, arguments: dict[str, Any]) -> Callable[..., Kernel]:
+    """The class or function that `name` stands for, if it takes these arguments."""
     maker = _BY_NAME.get(str(name).strip().lower())
     if maker is None:
         names = ", ".join(maker.__name__ for maker in _MAKERS)
