@@ -5,6 +5,7 @@ first n, n/2, n/4, … rows, GOFMM's search gives a graph of a few neighbours ea
 half walks that graph to collect earlier rows, and keeps the nearest. Only entries are used.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from gramtree.runtime.jit import compiled
 from gramtree.runtime.threads import parallel_map, spans
 
 DEGREE = 10  # neighbours of a row in the graph
+SLOTS = 16  # for its edges, which also include reversed ones and bridges
 CANDIDATES = 2.5  # rows that a walk collects for each that is kept
 COMPLETE = 512  # among so few rows, all earlier ones are candidates
 BATCH = 1 << 17  # candidates in a thread's share
@@ -74,13 +76,13 @@ def earlier_neighbours(
     order = rng.permutation(matrix.n)
     lengths = np.sqrt(Metric(matrix, "angle").diagonal)
     neighbours = np.full((matrix.n, count), -1, np.int32)
-    stop = matrix.n if count else 0
-    with progress.task("Ordering neighbours", stop) as advance:
-        while stop:
-            start = stop // 2 if stop > max(COMPLETE, 4 * count) else 0
+    stops = [matrix.n]
+    while stops[0] > max(COMPLETE, 4 * count):
+        stops.insert(0, stops[0] // 2)
+    with progress.task("Ordering neighbours", matrix.n) as advance:
+        for start, stop in itertools.pairwise([0, *stops] if count else []):
             _fill_level(matrix, lengths, order[:stop], start, neighbours, rng)
             advance(stop - start)
-            stop = start
     return Pattern(order, neighbours)
 
 
@@ -116,7 +118,11 @@ def _fill_level(
         _keep_nearest(values, members, candidates, lengths, neighbours)
         return
     found = nearest_neighbours(Metric(_Principal(matrix, members), "angle"), DEGREE, rng).nearest
-    edges, ranks = _renumbered(_undirected(np.ascontiguousarray(found, np.int32)))
+    edges, used = _undirected(np.ascontiguousarray(found, np.int32))
+    ranks = np.full(matrix.n + 1, -1, np.int32)  # the last is that of a gap
+    ranks[members] = np.arange(len(members))
+    _add_bridges(edges, used, start // 2, ranks[neighbours[members[start // 2 : start], :DEGREE]])
+    edges, ranks = _renumbered(edges)
     names, walkers = members[ranks], np.flatnonzero(ranks >= start)
     width = -(-int(CANDIDATES * neighbours.shape[1] + DEGREE) // 16) * 16
 
@@ -130,10 +136,13 @@ def _fill_level(
 
 
 @compiled
-def _undirected(found: Array) -> Array:
-    """The graph with some reversed edges added. Unused edges lead back to their node."""
+def _undirected(found: Array) -> tuple[Array, Array]:
+    """The graph with some reversed edges added, and how many edges each node uses.
+
+    Unused edges lead back to their node.
+    """
     n, degree = found.shape
-    edges, used = np.empty((n, degree + degree // 2), np.int32), np.full(n, degree)
+    edges, used = np.empty((n, SLOTS), np.int32), np.full(n, degree)
     for i in range(n):
         edges[i, :degree], edges[i, degree:] = found[i], i
     for i in range(n):
@@ -141,10 +150,30 @@ def _undirected(found: Array) -> Array:
             known = False
             for k in range(degree):
                 known |= edges[j, k] == i
-            if not known and used[j] < edges.shape[1]:
+            if not known and used[j] < SLOTS - 2:
                 edges[j, used[j]] = i
                 used[j] += 1
-    return edges
+    return edges, used
+
+
+@compiled
+def _add_bridges(edges: Array, used: Array, first: int, earlier: Array) -> None:
+    """Join nodes first, first + 1, … to their `earlier` neighbours that are over two steps away.
+
+    The coarser level knows the ways across gaps in the data, and across cuts of the search's trees.
+    """
+    for i in range(first, first + len(earlier)):
+        for j in earlier[i - first]:
+            if j < 0 or used[i] == SLOTS or used[j] == SLOTS:
+                continue
+            shared = 0
+            for a in range(SLOTS):
+                for b in range(SLOTS):
+                    shared += edges[i, a] == edges[j, b]
+            if not shared:
+                edges[i, used[i]], edges[j, used[j]] = j, i
+                used[i] += 1
+                used[j] += 1
 
 
 @compiled
