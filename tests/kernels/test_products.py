@@ -93,3 +93,14 @@ def test_products_check_their_sizes(rng):
         gt.Gaussian().product(rng.random((9, 2)), None, np.ones((8, 1)), DOUBLE)
     with pytest.raises(ValueError, match="reshape"):
         gt.Gaussian().product(rng.random((9, 2)), rng.random((8, 4)), np.ones((8, 1)), DOUBLE)
+
+
+def test_a_short_term_of_a_sum_is_skipped_beyond_its_own_reach(rng):
+    X, W = rng.random((4200, 2)), rng.normal(size=(4200, 2))
+    short, long = 0.3 * gt.Matern(0.003), gt.Matern(1.0, 0.5)
+    assert product.gains_by_reach(X, X, W, short.fused(2).reach)
+    assert not product.gains_by_reach(X, X, W, long.fused(2).reach)
+    expected = (0.3 * Matern(0.003) + Matern(1.0, nu=0.5))(X[:50], X) @ W
+    np.testing.assert_allclose(
+        (short + long).product(X, None, W, DOUBLE)[:50], expected, atol=1e-11
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramtree.kernels.arithmetic import Formula, N, Total
 from gramtree.kernels.cpu.pairwise import pairwise
-from gramtree.kernels.cpu.product import Reach, fused_product
+from gramtree.kernels.cpu.product import Reach, fused_product, gains_by_reach
 from gramtree.kernels.formulas import pairwise_for
 from gramtree.runtime.checks import Array
 
@@ -25,12 +25,14 @@ class Fused:
         weights: (rows, features), as the formula reads them.
         diagonal: k(x, x), if it is the same for every x.
         reach: as in `fused_product`.
+        terms: of a sum, whose product may skip more if they are taken one by one.
     """
 
     formula: Formula
     weights: Array
     diagonal: float | None = None
     reach: Reach = _unbounded
+    terms: tuple["Fused", ...] = ()
 
     @classmethod
     def constant(cls, value: float, features: int) -> "Fused":
@@ -42,8 +44,8 @@ class Fused:
             return None if first is None or second is None else np.maximum(first, second)
 
         if self.diagonal is None or other.diagonal is None:
-            return self._with("+", other)
-        return self._with("+", other, self.diagonal + other.diagonal, reach)
+            return self._with("+", other, None, _unbounded, (self, other))
+        return self._with("+", other, self.diagonal + other.diagonal, reach, (self, other))
 
     def times(self, other: "Fused") -> "Fused":
         def reach(level: float) -> Array | None:
@@ -73,6 +75,10 @@ class Fused:
     def product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
         X, other, weights = self._operands(X, Z, dtype)
         other_or_none = None if Z is None else other
+        # A float32 sum is rounded, and those rounded entries are the matrix.
+        if dtype == np.float64 and any(gains_by_reach(X, other, W, t.reach) for t in self.terms):
+            first, second = (term.product(X, other_or_none, W, dtype) for term in self.terms)
+            return first + second
         return fused_product(self.formula, dtype, X, other_or_none, W, weights, self.reach)
 
     def _operands(

@@ -34,7 +34,8 @@ BAND_BYTES = 1 << 19  # of the inputs and vectors that every row of a task passe
 LARGEST_BAND = 32  # leaves
 MOST_VECTORS = 128  # in one pass; their sums for a few rows must stay in the first-level cache
 UNROLLED = 4  # up to so many features have code of their own
-DIRECT, BOTH = 1, 2  # what a pair of leaves adds to: its rows, or by symmetry its columns too
+NEGLIGIBLE = 2.0**-53  # the sum of a row's skipped entries, as a share of the diagonal
+BOTH = 2  # a pair of leaves adds to nothing (0), its rows (1), or by symmetry its columns too
 _ARGUMENTS = "x z weights uses w_cols w_rows direct mirrored sums", "rows leaves features k"
 
 
@@ -54,13 +55,22 @@ def fused_product(
     """
     features = common_features(X, X if Z is None else Z)
     result = np.empty((len(X), W.shape[1]))
-    lengths = reach(2.0**-53 / len(W))
+    lengths = reach(NEGLIGIBLE / len(W))
     rows = _Side(X.astype(dtype, copy=False), lengths)
     cols = rows if Z is None else _Side(Z.astype(dtype, copy=False), lengths)
     loop = _compiled(formula, dtype, features if features <= UNROLLED else None)
     for part in spans(W.shape[1], MOST_VECTORS):
         result[rows.order, part] = _multiply(loop, rows, cols, W[cols.order, part], weights)
     return result
+
+
+def gains_by_reach(X: Array, Z: Array, W: Array, reach: Reach) -> bool:
+    """Whether skipping would save more than a pass of its own costs, judged by some pairs."""
+    if len(X) * len(Z) < 1 << 24 or (lengths := reach(NEGLIGIBLE / len(W))) is None:
+        return False
+    rng = np.random.default_rng(0)
+    x, z = (np.stack([side[rng.integers(len(side), size=32)]] * 2) for side in (X, Z))
+    return bool(_within_reach(x, z, lengths).mean() * (1 + W.shape[1] / 12) < 0.8)
 
 
 class _Side:
@@ -110,7 +120,7 @@ def _multiply(
             uses = np.tril(uses) + np.tril(uses, -1) if down == across else uses * BOTH
         if lengths is not None:
             uses *= _within_reach(rows.boxes[:, down], cols.boxes[:, across], lengths)
-        sums = aligned((k, rows_together(), 16), np.float64, clear=False)
+        sums = aligned((k, 2 * rows_together(), 16), np.float64, clear=False)
         inputs = rows.inputs[down.start * LEAF :], groups[across], weights, uses
         sides = vectors[across], vectors[down], result[down], result[across], sums
         height = min(down.stop * LEAF, rows.n) - down.start * LEAF
@@ -165,7 +175,7 @@ def _compiled(formula: Formula, dtype: np.dtype[Any], features: int | None) -> C
 def _write(formula: Formula, dtype: np.dtype[Any], known: int | None) -> Function:
     """One band of rows against one of columns. Vectors are (leaves, k, LEAF) in float64."""
     f = Function("product", *_ARGUMENTS, dtype)
-    features, together = known or "%features", rows_together()
+    features, together = known or "%features", 2 * rows_together()
     wide = f"<{f.lanes} x double>"
     leaf_bytes = f.integer("mul", "%k", 8 * LEAF)
 
