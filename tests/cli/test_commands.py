@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import numpy as np
@@ -17,22 +16,12 @@ IMAGES, LABELS = (15 * DIGITS.images[:300, None]).astype(np.uint8), DIGITS.targe
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch, rng):
-    monkeypatch.chdir(tmp_path)
+def files(in_an_empty_folder, rng):
     np.savez("digits.npz", x=IMAGES, y=LABELS)
     Path("net.toml").write_text(NET_TOML)
     a, b = rng.random((2, 80))
     pd.DataFrame({"a": a, "price": np.sin(3 * a) + b, "b": 100 * b}).to_csv("t.csv", index=False)
     np.save("A.npy", np.eye(30) + 1)
-
-
-@pytest.fixture
-def results(capsys):
-    def command(line):
-        assert run([*line.split(), "--json"]) == 0, capsys.readouterr().err
-        return json.loads(capsys.readouterr().out)
-
-    return command
 
 
 def test_demo(results):
@@ -152,6 +141,9 @@ def test_an_estimate_does_no_work(results):
         ("compress A.npy --plot blocks.txt", 2, ".png"),
         ("compress A.npy --distance far", 2, "'kernel' or 'angle'"),
         ("kernel digits.npz -k ntk:net.toml -o net.toml", 2, "also an input"),
+        ("solve digits.npz -k net.toml --ignore a", 2, "--ignore is for tables"),
+        ("fit t.csv -o m --target b --labels counts.npy", 2, "both say"),
+        ("fit t.csv -o m --target b --missing zero", 2, "drop or fill"),
         ("fit digits.npz", 2, "--output"),
         ("fit digits.npz -o digits.npz", 2, "also an input"),
         ("fit digits.npz -o m --memory lots", 2, "not a size"),

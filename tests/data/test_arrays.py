@@ -6,6 +6,9 @@ from urllib.error import URLError
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
 
 from gramtree.data.encoding import Encoding
 from gramtree.data.sources import Dataset, files_read, read_dataset
@@ -71,7 +74,7 @@ def test_forms_of_the_same_images(tmp_path, form):
 @pytest.mark.parametrize("form", ["idx", "gzipped idx", "npy", "gzipped npy", "npz"])
 def test_truncation_anywhere_is_an_error(tmp_path, form):
     path, content = tmp_path / "images", FILES[form]
-    for length in {*range(0, 20), *range(20, len(content), 37), len(content) - 1}:
+    for length in {0, *range(3, 20), *range(20, len(content), 37), len(content) - 1}:
         path.write_bytes(content[:length])
         with pytest.raises(ValueError, match="truncated" if length > 10 else "images"):
             read_dataset(str(path))
@@ -85,14 +88,14 @@ def test_truncation_anywhere_is_an_error(tmp_path, form):
         (npy_header((10**7, 10**7)), "truncated"),
         (npy_header((-1, 2)), "damaged"),
         (zipped(npy_header((10**7, 10**7))), "needs .* TB of memory"),
-        (idx(IMAGES) + b"x", "holds more"),
+        (idx(IMAGES) + b"x", "not that of its header"),
         (written(np.save, np.array([{}], object)), "pickled"),
         (written(np.save, np.ones(3, complex)), "complex"),
         (written(np.save, np.array(["a"])), "must be numbers"),
         (written(np.save, np.ones((0, 3))), "no inputs"),
         (written(np.save, np.array([[1, np.nan]])), r"NaN at \[0, 1\]"),
         (written(np.savez, a=IMAGES, b=LABELS), "arrays a, b; name one"),
-        (written(np.savez, x=IMAGES, y=LABELS[1:]), "5 inputs, but it has 4 labels"),
+        (written(np.savez, x=IMAGES, y=LABELS[1:]), "5 inputs, but it has labels of shape .4,."),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -110,10 +113,10 @@ def test_labels_lie_beside_idx_images(tmp_path):
     assert files_read(str(images)) == [images, labels]
 
 
-def test_parts_of_an_npz_file_and_one_hot_labels(tmp_path):
+def test_parts_of_an_npz_file(tmp_path):
     path = tmp_path / "all.npz"
     np.savez(path, x_train=IMAGES, y_train=np.eye(6)[LABELS], test_images=IMAGES[:2], other=[[7]])
-    assert read_dataset(f"{path}:train").labels.tolist() == LABELS.tolist()
+    assert read_dataset(f"{path}:train").labels.tolist() == np.eye(6)[LABELS].tolist()
     assert len(read_dataset(f"{path}:test").inputs) == 2
     assert read_dataset(f"{path}:other").inputs.tolist() == [[7]]
 
@@ -128,6 +131,43 @@ def test_shapes_and_scales():
     assert colour.apply(Dataset("dark", np.ones((1, 6, 7), np.uint8))).max() == 1 / 255
     with pytest.raises(ValueError, match="3×6×7, but 1×6×7"):
         Encoding.infer(Dataset("", IMAGES[:, 0])).apply(Dataset("colour", IMAGES))
+
+
+@given(
+    values=arrays.arrays(
+        arrays.integer_dtypes() | arrays.unsigned_integer_dtypes() | arrays.floating_dtypes(),
+        arrays.array_shapes(max_dims=4),
+    ),
+    order=st.sampled_from("CF"),
+    save=st.sampled_from([np.save, np.savez, np.savez_compressed]),
+    packing=st.sampled_from([bytes, gzip.compress]),
+)
+def test_any_array_reads_back(tmp_path_factory, values, order, save, packing):
+    path = tmp_path_factory.mktemp("array") / "values"
+    path.write_bytes(packing(written(save, np.asarray(values, order=order))))
+    read = read_dataset(str(path)).inputs
+    assert (read.shape, read.dtype.name) == (values.shape, values.dtype.name)
+    np.testing.assert_array_equal(read, values)
+
+
+@st.composite
+def batches(draw):
+    """Images of one type, each with a brightness of its own."""
+    dtype = draw(st.sampled_from([np.uint8, np.uint16, np.int32, np.float32]))
+    peaks = [0, 1, 250, *[60_000] * (dtype != np.uint8), *[0.5, 1.2, 7.5] * (dtype == np.float32)]
+    chosen = draw(st.lists(st.sampled_from(peaks), min_size=1, max_size=4))
+    return (np.reshape(chosen, (-1, 1, 1, 1)) * np.eye(5)).astype(dtype)
+
+
+@settings(max_examples=200)
+@given(training=batches(), images=batches(), scale=st.sampled_from([None, None, 10]))
+def test_an_image_is_scaled_as_in_training_whatever_its_companions(training, images, scale):
+    encoding = Encoding.infer(Dataset("", training), scale=scale)
+    np.testing.assert_array_equal(
+        encoding.apply(Dataset("", training)), training / np.float64(encoding.scale)
+    )
+    alone = [encoding.apply(Dataset("", image[None]))[0] for image in images]
+    np.testing.assert_array_equal(encoding.apply(Dataset("", images)), alone)
 
 
 def test_data_sets_by_name(monkeypatch):

@@ -85,7 +85,7 @@ def test_damage_is_an_error_and_never_another_answer(tmp_path):
 @pytest.mark.parametrize(
     ("manifest", "message"),
     [
-        ({"format": 2}, "format 2.*upgrade"),
+        ({"format": 99}, "format 99.*upgrade"),
         ({"format": 1, "content": {"class": "Popen", "state": "true"}}, "damaged"),
         ({"format": 1, "content": 3}, "damaged"),
     ],
@@ -95,6 +95,64 @@ def test_foreign_manifests_are_refused(tmp_path, manifest, message):
         file.writestr("gramtree.json", json.dumps(manifest))
     with pytest.raises(ValueError, match=message):
         gt.load(tmp_path / "model")
+
+
+def altered(value):
+    """Copies of a manifest, each with one part removed or of another type."""
+    yield from (None, "text", [1, 2, 3], {"array": 0}, -1)
+    if not isinstance(value, dict | list):
+        return
+    for place in value if isinstance(value, dict) else range(len(value)):
+        copy = value.copy()
+        del copy[place]
+        yield copy
+        for part in altered(value[place]):
+            copy = value.copy()
+            copy[place] = part
+            yield copy
+
+
+def rewritten(source, target, change):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, change.get(name, old.read(name)))
+    return target
+
+
+def test_a_wrong_manifest_of_format_1_is_named_or_harmless(tmp_path):
+    source, refused = SAMPLES / "regressor.gramtree", []
+    for manifest in altered(json.loads(zipfile.Path(source, "gramtree.json").read_text())):
+        path = rewritten(source, tmp_path / "model", {"gramtree.json": json.dumps(manifest)})
+        try:
+            model = gt.load(path)
+        except ValueError as error:
+            refused.append(str(error))
+        else:
+            assert np.isfinite(model.predict(POINTS[:3])).all()
+    assert len(refused) > 100
+    assert all(message.startswith(str(path)) for message in refused)
+
+
+def test_a_manifest_is_tied_to_its_arrays(tmp_path):
+    gt.save(MAKERS["regressor"](), source := tmp_path / "good")
+    manifest, array = (
+        zipfile.Path(source, name).read_bytes() for name in ("gramtree.json", "0.npy")
+    )
+    for change in (
+        {"gramtree.json": manifest.replace(b"0.1", b"0.2")},
+        {"0.npy": array[:-3]},
+        {"0.npy": array[:-8] + bytes(8)},
+    ):
+        with pytest.raises(ValueError, match="model is truncated or damaged"):
+            gt.load(rewritten(source, tmp_path / "model", change))
+
+
+def test_three_bytes_missing_anywhere_are_named(tmp_path):
+    content, path = (SAMPLES / "regressor.gramtree").read_bytes(), tmp_path / "model"
+    for place in range(7, len(content) - 3, 101):
+        path.write_bytes(content[:place] + content[place + 3 :])
+        with pytest.raises(ValueError, match="model"):
+            gt.load(path)
 
 
 @pytest.mark.parametrize(

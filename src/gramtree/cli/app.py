@@ -17,7 +17,7 @@ from gramtree.cli.compress import compress
 from gramtree.cli.demo import demo
 from gramtree.cli.fit import fit
 from gramtree.cli.kernel import kernel
-from gramtree.cli.output import progress_bars
+from gramtree.cli.output import progress_bars, warn
 from gramtree.cli.predict import predict
 from gramtree.cli.solve import solve
 from gramtree.data.writing import discard_unfinished
@@ -86,12 +86,13 @@ def _one_line(error: BaseException) -> str:
 def _exit_code(error: Exception) -> int:
     from numpy.linalg import LinAlgError
 
-    bad_input = isinstance(error, ValueError | TypeError | FileNotFoundError | IsADirectoryError)
+    bad_path = FileNotFoundError | IsADirectoryError | NotADirectoryError | PermissionError
+    bad_input = isinstance(error, ValueError | TypeError | bad_path)
     return BAD_INPUT if bad_input and not isinstance(error, LinAlgError) else FAILED
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print("Warning:", message, file=sys.stderr)
+    warn(str(message))
 
 
 def _end_promptly_on_interrupt() -> None:

@@ -34,6 +34,9 @@ def compress(
     shape: options.Shape = None,
     scale: options.Scale = None,
     ignore: options.Ignore = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     float32: options.Float32 = False,
     memory: options.Memory = None,
     seed: options.Seed = None,
@@ -45,7 +48,8 @@ def compress(
 
     guard_files([output, plot], matrix, kernel=kernel)
     check_picture(plot)
-    A = open_matrix(matrix, kernel, rows, float32, shape, scale, ignore)
+    style = options.parse_style(header, decimal, dates)
+    A = open_matrix(matrix, kernel, rows, float32, shape, scale, ignore, style)
     settings = options.given(tol=tol, leaf_size=leaf_size, max_rank=max_rank, neighbors=neighbors)
     settings |= options.given(budget=budget, distance=distance, memory=memory, seed=seed)
     start = time.perf_counter()

@@ -2,18 +2,21 @@
 
 import time
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import confusion_matrix, r2_score
 
+from gramtree.cli.output import warn
 from gramtree.cli.pictures import check_picture, draw_confusion
+from gramtree.cli.reading import Reading, incomplete_rows
 from gramtree.data.sources import Dataset
 from gramtree.runtime.checks import Array
-
-_OTHER_SCALE = 40  # a ratio of brightness that no lighting explains
 
 
 def check_plot(plot: Path | None, model: Any) -> None:
@@ -23,33 +26,56 @@ def check_plot(plot: Path | None, model: Any) -> None:
     check_picture(plot)
 
 
-def check_brightness(model: Any, data: Dataset, X: Array) -> None:
-    """Refuse images on another scale than the training images, such as 0–255 against ±3."""
-    low, high = model.input_range_
-    seen, now = max(-low, high), max(-X.min(), X.max())
-    if X.ndim > 2 and now and not seen / _OTHER_SCALE < now < seen * _OTHER_SCALE:
-        raise ValueError(
-            f"the pixels of {data.name} span {X.min():.3g} to {X.max():.3g} as the model reads "
-            f"them, but it was fitted on {low:.3g} to {high:.3g}; scale them as for training"
-        )
+def labelled_rows(data: Dataset) -> Dataset:
+    """The rows that have a label or all their targets, of which there must be some."""
+    if not (known := data.labelled()).any():
+        raise ValueError(f"no row of {data.name} has a label or target")
+    return data if known.all() else data[known]
+
+
+def gaps(given: Dataset, used: Dataset, missing: str | None) -> dict[str, Any]:
+    """How many of the rows `given` lack a target, and how many of those `used` an input."""
+    lacking = 0 if given.labels is None else int(np.sum(~given.labelled()))
+    treated = "rows_filled" if missing == "fill" else "rows_dropped_for_empty_cells"
+    return {
+        "rows_without_target": lacking or None,
+        treated: int(incomplete_rows(used).sum()) or None,
+    }
+
+
+def class_labels(data: Dataset) -> Array:
+    """The labels, with one-hot rows turned into the number of their column."""
+    labels = np.asarray(data.labels)
+    one_hot = labels.ndim == 2 and labels.dtype.kind != "U" and np.isin(labels, (0, 1)).all()
+    return labels.argmax(axis=1) if one_hot and (labels.sum(axis=1) == 1).all() else labels
 
 
 def evaluate(
-    model: Any, data: Dataset, X: Array, plot: Path | None, detailed: bool, std: bool = False
+    model: Any,
+    reading: Reading,
+    data: Dataset,
+    X: Array,
+    plot: Path | None,
+    detailed: bool,
+    std: bool = False,
 ) -> tuple[dict[str, Array], dict[str, Any]]:
     """The predictions by column, and figures about them; `detailed` adds the confusion matrix."""
     start = time.perf_counter()
-    columns = _classify(model, X) if is_classifier(model) else _regress(model, X, std)
+    with warnings.catch_warnings():  # the columns were matched by name when they were read
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        targets = reading.columns.targets
+        columns = _classify(model, X) if is_classifier(model) else _regress(model, targets, X, std)
     results: dict[str, Any] = {"inputs": len(X), "seconds": time.perf_counter() - start}
-    if data.labels is None:
+    if not (known := data.labelled()).any():
         return columns, results
+    data = replace(data, inputs=np.empty((len(X), 0)))[known]
     if not is_classifier(model):
         means = [values for name, values in columns.items() if name.startswith("prediction")]
-        return columns, results | _regression_errors(data, np.column_stack(means))
-    names, confusion = _confusion(model.classes_, data, columns["prediction"])
-    accuracy = float(confusion.trace() / len(X))
-    results |= {"accuracy": accuracy, "errors": int(len(X) - confusion.trace())}
-    results["error_rate"] = results["errors"] / len(X)
+        return columns, results | _regression_errors(data, np.column_stack(means)[known])
+    names, confusion = _confusion(model.classes_, data, columns["prediction"][known])
+    accuracy = float(confusion.trace() / known.sum())
+    results |= {"accuracy": accuracy, "errors": int(known.sum() - confusion.trace())}
+    results["error_rate"] = results["errors"] / int(known.sum())
     if detailed:
         results["confusion"] = {"classes": names, "counts": confusion}
     if plot is not None:
@@ -64,9 +90,8 @@ def _classify(model: Any, X: Array) -> dict[str, Array]:
     return {"prediction": classes[probabilities.argmax(axis=1)], **by_class}
 
 
-def _regress(model: Any, X: Array, std: bool) -> dict[str, Array]:
+def _regress(model: Any, named: Sequence[str], X: Array, std: bool) -> dict[str, Array]:
     predicted = model.predict(X, return_std=True) if std else [model.predict(X)]
-    named = model.reading_["columns"]["targets"] if model.reading_ else []
     columns = {}
     for kind, values in zip(("prediction", "std"), predicted, strict=False):
         if values.ndim == 1:
@@ -89,14 +114,13 @@ def _regression_errors(data: Dataset, means: Array) -> dict[str, Any]:
 
 def _confusion(classes: Array, data: Dataset, predicted: Array) -> tuple[list[str], Array]:
     """Labels are compared as text, as one file may hold the number 7 and another the name "7"."""
-    if np.ndim(data.labels) != 1:  # type: ignore[arg-type]
+    if (labels := class_labels(data)).ndim != 1:
         raise ValueError(f"{data.name} has several labels for each input")
-    names, truth = _as_text(classes), _as_text(data.labels)
+    names, truth = _as_text(classes), _as_text(labels)
     if unknown := sorted(set(truth) - set(names)):
-        warnings.warn(
+        warn(
             f"{data.name} has {len(unknown)} label(s) that the model has not seen, such as "
-            f"{unknown[0]!r}; they count as errors",
-            stacklevel=1,
+            f"{unknown[0]!r}; they count as errors"
         )
         names, truth = (
             [*names, "(other)"],
@@ -107,6 +131,8 @@ def _confusion(classes: Array, data: Dataset, predicted: Array) -> tuple[list[st
 
 def _as_text(labels: Any) -> list[str]:
     return [
-        str(int(label) if isinstance(label, float | bool) and label % 1 == 0 else label)
+        normalize(
+            "NFC", str(int(label) if isinstance(label, float | bool) and label % 1 == 0 else label)
+        )
         for label in labels.tolist()
     ]

@@ -1,7 +1,6 @@
 """`gramtree fit`."""
 
 import time
-import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,9 +9,10 @@ from typer import Option
 
 import gramtree as gt
 from gramtree.cli import options
-from gramtree.cli.output import report
+from gramtree.cli.output import report, warn
 
 if TYPE_CHECKING:
+    from gramtree.cli.reading import Reading
     from gramtree.data.sources import Dataset
 
 _FEW_CLASSES = 20  # more whole numbers than this may as well be counts or prices
@@ -37,6 +37,13 @@ def fit(
         str | None, Option(metavar="NAME,…", help="The input columns.  [default: all others]")
     ] = None,
     ignore: options.Ignore = None,
+    categories: Annotated[
+        str | None, Option(metavar="NAME,…", help="Columns of categories that look like numbers.")
+    ] = None,
+    missing: options.Missing = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     task: Annotated[
         str | None, Option(help="classify or regress.  [default: as the labels suggest]")
     ] = None,
@@ -72,32 +79,38 @@ def fit(
     """Fit a Gaussian process to labelled data."""
     from gramtree.cli import evaluation
     from gramtree.cli.cost import announce, estimate_cost
-    from gramtree.cli.sources import guard_files, open_dataset, open_kernel
+    from gramtree.cli.reading import Reading
+    from gramtree.cli.sources import guard_files, open_dataset, open_kernel, require_table
     from gramtree.data.columns import Columns
-    from gramtree.data.encoding import Encoding
     from gramtree.solvers.placement import Placement
 
     if output is None and test is None and not estimate:
         raise ValueError("give --output to keep the model, --test to measure it, or both")
     if test is None and (plot or test_labels):
         raise ValueError("--plot and --test-labels need --test")
+    if target and labels:
+        raise ValueError("--target and --labels both say what to predict; give one, and --ignore")
     guard_files([output, store, plot], inputs, labels, test, test_labels, kernel=kernel)
-    chosen = Columns(*map(options.parse_names, (columns, target, ignore)))
-    data = open_dataset(inputs, rows, labels, chosen, labelled=True)
-    if (columns or target or ignore) and not data.columns.inputs:
-        raise ValueError(f"--target, --columns and --ignore are for tables, and {inputs} is none")
-    encoding = Encoding.infer(data, options.parse_shape(shape), scale, float32)
-    X = encoding.apply(data)
+    style = options.parse_style(header, decimal, dates, missing)
+    chosen = Columns(*map(options.parse_names, (columns, target, ignore, categories)))  # type: ignore[arg-type]
+    given = open_dataset(inputs, rows, labels, chosen, True, style)
+    require_table(given, columns=columns, target=target, ignore=ignore, categories=categories)
+    labelled = evaluation.labelled_rows(given)
+    encoding = options.parse_shape(shape), scale, float32
+    reading, data, X = Reading.learn(labelled, style.missing, *encoding)
 
     settings = options.given(noise=noise, zca=zca, tol=tol, method=method, seed=seed)
     settings |= {"optimize": optimize, "flip": flip, "memory": memory, "store": store}
     settings |= {"device": device, "client": scheduler}
-    model, y = _estimator(data, task, X.ndim == 4, approximate)
+    model, y = _estimator(
+        data, options.choice("--task", task, "classify", "regress"), X.ndim == 4, approximate
+    )
     model.set_params(kernel=kernel and open_kernel(kernel), **settings)
     evaluation.check_plot(plot, model)
     if test is not None:  # now, so that a mistake in it does not cost the fit
-        test_data = open_dataset(test, None, test_labels, data.columns, labelled=True)
-        test_inputs = encoding.apply(test_data)
+        test_given = open_dataset(test, None, test_labels, reading.columns, True, style)
+        test_data = evaluation.labelled_rows(test_given)
+        test_rows, test_inputs = reading.inputs(test_data)
     sizes = len(X) * (1 + flip), len(test_inputs) if test else 0
     cost = estimate_cost(model.kernel, X, *sizes, Placement(device, scheduler))
     if estimate:
@@ -106,14 +119,17 @@ def fit(
 
     start = time.perf_counter()
     model.fit(X, y)
-    results = _summary(model, data, encoding) | {"fit_seconds": time.perf_counter() - start}
-    model.reading_ = {"encoding": asdict(encoding), "columns": asdict(data.columns)}
+    results = {"inputs": len(X)} | evaluation.gaps(given, labelled, style.missing)
+    results |= _summary(model, reading) | {"fit_seconds": time.perf_counter() - start}
+    model.reading_ = reading.plain()
     if output is not None:
         gt.save(model, output)
         results["model"] = str(output)
     if test is not None:
-        evaluation.check_brightness(model, test_data, test_inputs)
-        measured = evaluation.evaluate(model, test_data, test_inputs, plot, json)[1]
+        measured = evaluation.evaluate(
+            model, reading, test_data[test_rows], test_inputs, plot, json
+        )[1]
+        measured |= evaluation.gaps(test_given, test_data, style.missing)
         results |= {f"test_{name}": value for name, value in measured.items()}
     return report(results, json)
 
@@ -124,17 +140,21 @@ def _estimator(
     """The estimator that the task or else the labels call for, and the labels as it takes them."""
     import numpy as np
 
-    y: Any = data.labels
+    from gramtree.cli.evaluation import class_labels
+    from gramtree.data.columns import folded
+
+    y: Any = data.labels if task == "regress" else class_labels(data)
     text = y.dtype.kind == "U"
-    classes = y.ndim == 1 and (text or bool(np.all(y == np.round(y.astype(float)))))
-    if task not in (None, "classify", "regress"):
-        raise ValueError(f"--task must be classify or regress, not {task!r}")
-    if task is None and classes and not (text or images or approximate):
-        distinct = len(np.unique(y))
-        if distinct > min(_FEW_CLASSES, max(len(y) // 2, 2)):
+    classes = y.ndim == 1 and (text or bool(np.all((y == np.round(1.0 * y)) & (abs(y) < 2.0**53))))
+    if task is None and classes and not (images or approximate):
+        distinct, repeating = len(np.unique(y)), len(y) // 2
+        if distinct > (
+            max(_FEW_CLASSES, repeating) if text else min(_FEW_CLASSES, max(repeating, 2))
+        ):
+            kind = f"texts, such as {str(y[0])!r}" if text else "whole numbers"
             raise ValueError(
-                f"the labels of {data.name} are {distinct:,} different whole numbers; "
-                "say --task classify or --task regress"
+                f"the labels of {data.name} are {distinct:,} different {kind}; "
+                f"say --task classify{'' if text else ' or --task regress'}"
             )
     if task == "regress" or (task is None and not classes):
         if approximate:
@@ -144,23 +164,22 @@ def _estimator(
         return gt.GPRegressor(), y
     if not classes:
         raise ValueError(f"to classify, {data.name} needs one text or whole number for each input")
-    if text and len(set(y)) > len({label.casefold() for label in y}):
-        warnings.warn(
-            "some labels differ only in letter case; they are separate classes", stacklevel=1
+    if text and len(set(y)) > len({folded(label) for label in set(y)}):
+        warn(
+            "some labels differ only in letter case, spaces or a period; they are separate classes"
         )
     return gt.GPClassifier(approximate=approximate), y if text else y.astype(np.int64)
 
 
-def _summary(model: Any, data: "Dataset", encoding: Any) -> dict[str, Any]:
-    from gramtree.data.encoding import format_shape
+def _summary(model: Any, reading: "Reading") -> dict[str, Any]:
+    from gramtree.cli.reading import described
 
     classes, support = getattr(model, "classes_", None), getattr(model, "support_", None)
     return {
-        "inputs": len(data.inputs),
-        "shape": format_shape(encoding.shape),
-        "divided_by": encoding.scale if encoding.scale != 1 else None,
-        "columns": data.columns.inputs or None,
-        "target": data.columns.targets or None,
+        "shape": "×".join(map(str, reading.encoding.shape)),
+        "divided_by": reading.encoding.scale if reading.encoding.scale != 1 else None,
+        "columns": described(reading.columns) or None,
+        "target": reading.columns.targets or None,
         "task": "regress" if classes is None else "classify",
         "classes": classes,
         "inputs_kept": None if support is None else len(support),

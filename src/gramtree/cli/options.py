@@ -6,11 +6,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from gramtree.data.columns import Style
+
 Inputs = Annotated[
     str,
     Argument(
         metavar="INPUTS",
-        help="An IDX, .npy, .npz or CSV file, a folder of images, or mnist[:test] or "
+        help="An IDX, .npy, .npz or CSV file, an image, a folder of images, or mnist[:test] or "
         "fashion-mnist[:test].",
     ),
 ]
@@ -46,6 +48,27 @@ Scale = Annotated[
 Ignore = Annotated[
     str | None, Option(metavar="NAME,…", help="Columns of a table that are not inputs.")
 ]
+Header = Annotated[
+    bool | None,
+    Option(
+        "--header/--no-header",
+        help="Whether a table's first row is names, where its cells do not show it.",
+    ),
+]
+Decimal = Annotated[
+    str | None,
+    Option(metavar="point|comma", help="A table's decimal mark; the other separates thousands."),
+]
+Dates = Annotated[
+    str | None, Option(metavar="day-first|month-first", help="How to read a date like 01/02/2024.")
+]
+Missing = Annotated[
+    str | None,
+    Option(
+        metavar="drop|fill",
+        help="Leave out the rows with an empty input cell, or fill it with the column's mean.",
+    ),
+]
 Float32 = Annotated[
     bool, Option("--float32", help="Evaluate the kernel in float32: faster, in half the memory.")
 ]
@@ -59,7 +82,7 @@ Store = Annotated[
     Path | None,
     Option(metavar="FILE", help="Keep the kernel matrix in this HDF5 file, and resume from it."),
 ]
-Device = Annotated[str, Option(help="cpu, or cuda for an NVIDIA card.")]
+Device = Annotated[str, Option(help="cpu, or cuda for an NVIDIA GPU.")]
 Scheduler = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Use this Dask scheduler's workers, such as tcp://node:8786."),
@@ -80,6 +103,26 @@ Json = Annotated[bool, Option("--json", help="Print the results as one JSON obje
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user set, so that the library's own defaults hold for the rest."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def choice(option: str, value: str | None, *allowed: str) -> str | None:
+    """`value`, if it is one of those allowed or was not given."""
+    if value is not None and value.lower() not in allowed:
+        raise ValueError(f"{option} must be {' or '.join(allowed)}, not {value!r}")
+    return value and value.lower()
+
+
+def parse_style(
+    header: bool | None, decimal: str | None, dates: str | None, missing: str | None = None
+) -> Style:
+    """What the options say about tables."""
+    marks = {"point": ".", "comma": ",", None: None}
+    return Style(
+        header,
+        marks[choice("--decimal", decimal, "point", "comma")],
+        choice("--dates", dates, "day-first", "month-first"),
+        choice("--missing", missing, "drop", "fill"),
+    )
 
 
 def parse_rows(text: str | None, n: int) -> slice:

@@ -61,6 +61,11 @@ def note(text: str) -> None:
     print(text, file=sys.stderr)
 
 
+def warn(text: str) -> None:
+    """Tell the user about something that may be a mistake."""
+    note(f"Warning: {text}")
+
+
 def progress_bars() -> AbstractContextManager[None]:
     """Show the tasks begun inside this block as bars, if standard error is a terminal."""
     return progress.shown_by(_bar if sys.stderr.isatty() else None)

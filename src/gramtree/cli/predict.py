@@ -1,18 +1,15 @@
 """`gramtree predict`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import gramtree as gt
 from gramtree.cli import options
-from gramtree.cli.output import report
-from gramtree.data.writing import atomic
-
-if TYPE_CHECKING:
-    from gramtree.data.columns import Columns
-    from gramtree.data.encoding import Encoding
+from gramtree.cli.output import note, report
+from gramtree.data.writing import atomic, csv_text
 
 
 def predict(
@@ -34,14 +31,18 @@ def predict(
         bool, Option("--std", help="Add a regression's standard deviations, without the noise.")
     ] = False,
     rows: options.Rows = None,
+    missing: options.Missing = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     device: options.Device = "cpu",
     scheduler: options.Scheduler = None,
     json: options.Json = False,
 ) -> None:
     """Predict with a model, and measure it if the labels are known."""
     from gramtree.cli import evaluation
+    from gramtree.cli.reading import Reading
     from gramtree.cli.sources import guard_files, open_dataset
-    from gramtree.data.tables import csv_text
 
     guard_files([output, plot], str(model_file), inputs, labels)
     if output is not None and output.suffix.lower() in (".npy", ".npz", ".xlsx", ".json"):
@@ -53,34 +54,34 @@ def predict(
     if std and hasattr(model, "classes_"):
         raise ValueError("--std is for regression; a classifier gives probabilities")
     evaluation.check_plot(plot, model)
-    encoding, columns = _reading(model)
-    data = open_dataset(inputs, rows, labels, columns, labelled=True if plot else None)
-    X = encoding.apply(data)
-    evaluation.check_brightness(model, data, X)
-    table, results = evaluation.evaluate(model, data, X, plot, json, std)
-    if data.files is not None:
-        table = {"file": data.files} | table
+    reading = Reading.of(model, model_file)
+    style = options.parse_style(header, decimal, dates, missing or reading.missing)
+    data = open_dataset(inputs, rows, labels, reading.columns, None, style)
+    if plot is not None:
+        evaluation.labelled_rows(data)
+    if not (measurable := data.labelled().any()):
+        data = replace(data, labels=None)
+    usable, X = replace(reading, missing=style.missing).inputs(data)
+    kept = data if usable.all() else data[usable]
+    columns, results = evaluation.evaluate(model, reading, kept, X, plot, json, std)
+    gaps = evaluation.gaps(data, data, style.missing)
+    table = {} if data.files is None else {"file": data.files.tolist()}
+    table |= {name: _spread(values.tolist(), usable) for name, values in columns.items()}
     if output is not None:
         with atomic(output) as file:
-            file.write(csv_text(table).encode())
-        report(results | {"output": str(output)}, json)
+            file.write(csv_text(table).encode(errors="backslashreplace"))
+        report(results | gaps | {"output": str(output)}, json)
     elif json:
-        report(results | {"predictions": table}, json)
-    elif data.labels is None or std:
+        report(results | gaps | {"predictions": table}, json)
+    elif std or not measurable:
         print(csv_text(table), end="")
+        for name in filter(gaps.get, gaps):
+            note(f"{name.replace('_', ' ').capitalize()}: {gaps[name]:,}")
     else:
-        report(results, json)
+        report(results | gaps, json)
 
 
-def _reading(model: Any) -> tuple["Encoding", "Columns"]:
-    """How `fit` read its file; for a model fitted in Python, what its inputs show."""
-    from gramtree.data.columns import Columns
-    from gramtree.data.encoding import Encoding
-
-    if model.reading_ is None:
-        columns = Columns(list(getattr(model, "feature_names_in_", ())))
-        low, high = model.input_range_
-        return Encoding(model.input_shape_, 1.0, low >= 0 and high <= 1, "float64"), columns
-    encoding = model.reading_["encoding"]
-    encoding = Encoding(**encoding | {"shape": tuple(encoding["shape"])})
-    return encoding, Columns(**model.reading_["columns"])
+def _spread(values: list[Any], usable: Any) -> list[Any]:
+    """One value for each row of the file, so None for a row that was left out."""
+    remaining = iter(values)
+    return [next(remaining) if kept else None for kept in usable]

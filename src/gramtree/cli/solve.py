@@ -33,6 +33,9 @@ def solve(
     shape: options.Shape = None,
     scale: options.Scale = None,
     ignore: options.Ignore = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    dates: options.Dates = None,
     float32: options.Float32 = False,
     memory: options.Memory = None,
     store: options.Store = None,
@@ -49,8 +52,13 @@ def solve(
     guard_files([output, store], matrix, rhs, kernel=kernel)
     if output is not None and output.suffix.lower() != ".npy":
         raise ValueError(f"the solution is written as .npy, so --output cannot be {output}")
-    A = open_matrix(matrix, kernel, rows, float32, shape, scale, ignore)
-    B = np.random.default_rng(0).random(A.n) if rhs is None else read_labels(rhs)
+    style = options.parse_style(header, decimal, dates)
+    A = open_matrix(matrix, kernel, rows, float32, shape, scale, ignore, style)
+    B = (
+        np.random.default_rng(0).random(A.n)
+        if rhs is None
+        else read_labels(rhs, style, every_column=True)
+    )
     settings = options.given(shift=shift, tol=tol, method=method, memory=memory, store=store)
     start = time.perf_counter()
     solution = gt.solve(A, B, device=device, client=scheduler, **settings)

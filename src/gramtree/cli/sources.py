@@ -5,9 +5,13 @@ import re
 import tomllib
 from pathlib import Path
 
+import numpy as np
+
 import gramtree as gt
 from gramtree.cli.options import parse_names, parse_rows, parse_shape
-from gramtree.data.columns import Columns
+from gramtree.cli.output import note
+from gramtree.cli.reading import described, first_empty_cell, incomplete_rows
+from gramtree.data.columns import Columns, Style
 from gramtree.data.encoding import Encoding
 from gramtree.data.sources import Dataset, files_read, read_dataset
 from gramtree.data.writing import check_outputs
@@ -61,26 +65,52 @@ def guard_files(
 
 
 def open_dataset(
-    source: str, rows: str | None, labels: str | None, columns: Columns, labelled: bool | None
+    source: str,
+    rows: str | None,
+    labels: str | None,
+    columns: Columns,
+    labelled: bool | None,
+    style: Style,
 ) -> Dataset:
     """As `read_dataset`, for the rows that --rows selects."""
-    data = read_dataset(source, labels, columns, labelled)
-    return data[parse_rows(rows, len(data.inputs))]
+    data = read_dataset(source, labels, columns, labelled, style)
+    chosen = data[parse_rows(rows, len(data.inputs))]
+    if labelled and data.files is not None and labels is None:
+        present, kept = (len(np.unique(np.asarray(each.labels))) for each in (data, chosen))
+        if kept < present:
+            raise ValueError(
+                f"--rows {rows} takes {kept} of the {present} classes of {source}, whose images "
+                "are in order of class; to sample them all give a step, as in --rows ::10"
+            )
+    return chosen
+
+
+def require_table(data: Dataset, **options: object) -> None:
+    """Refuse options that only a table has a use for, if `data` is none."""
+    if data.lines is None and (unused := [name for name, value in options.items() if value]):
+        raise ValueError(f"--{unused[0]} is for tables, and {data.name} is none")
 
 
 def open_matrix(
     source: str,
     kernel: str | None,
-    rows: str | None = None,
-    float32: bool = False,
-    shape: str | None = None,
-    scale: float | None = None,
-    ignore: str | None = None,
+    rows: str | None,
+    float32: bool,
+    shape: str | None,
+    scale: float | None,
+    ignore: str | None,
+    style: Style,
 ) -> Matrix:
     """The matrix in a file or, with a `kernel`, that kernel's matrix of the inputs in it."""
-    data = read_dataset(source, columns=Columns(ignored=parse_names(ignore)), labelled=False)
+    columns = Columns(ignored=parse_names(ignore), kinds=None if kernel else {})
+    data = read_dataset(source, columns=columns, labelled=False, style=style)
+    require_table(data, ignore=ignore)
     selected = parse_rows(rows, len(data.inputs))
+    if data.lines is not None and incomplete_rows(data[selected]).any():
+        raise ValueError(f"{first_empty_cell(data[selected])}; fill it or remove the row")
     if kernel is not None:
+        if data.columns.kinds or data.columns.targets:
+            note(f"The inputs are the columns {', '.join(described(data.columns))}.")
         encoding = Encoding.infer(data[selected], parse_shape(shape), scale, float32)
         return gt.KernelMatrix(open_kernel(kernel), encoding.apply(data[selected]))
     if data.inputs.shape != (len(data.inputs),) * 2:

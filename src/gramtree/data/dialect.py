@@ -3,98 +3,90 @@
 import csv
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import chain, dropwhile
+from typing import NamedTuple
 
-TARGET_NAMES = ("label", "labels", "class", "target", "y")
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
-_SEPARATORS = "\t;|,"  # in order of preference: commas also stand inside numbers
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")  # 1,234: a thousand, or one and a bit?
+from gramtree.data.cells import AMBIGUOUS, DATE, MISSING, NUMBER, NUMBER_LIKE, WORDS
+from gramtree.data.columns import Style, key
 
-Row = tuple[int, list[str]]  # the lines above it, and its cells up to the last that is filled
+Rows = dict[int, list[str]]  # by the lines above them; the cells up to the last that is filled
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """`skip` lines come before the values; `header` is None if the columns have no names."""
+class Dialect(NamedTuple):
+    """`skip` lines come before the values. `decimal` is None if the cells do not show it."""
 
     separator: str
-    decimal: str
+    decimal: str | None
     skip: int
     header: list[str] | None
     width: int
 
 
-def sniff(lines: list[str]) -> Dialect | None:
-    """The dialect of a table that starts with `lines`; None if they hold no values."""
-    separator, rows = _split(lines)
-    if not rows:
-        return None
-    width = _usual_width(rows)[0]
-    while len(rows) > 1 and _is_title(rows[0][1], width):
-        rows = rows[1:]
-    header = rows[0][1] if _is_header(rows[0][1], [cells for _, cells in rows[1:]]) else None
-    values = rows[header is not None :]
-    if not values:
-        return None
-    cells = (cell for _, row in values for cell in row if "," in cell)
-    comma = any(_COMMA_NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell) for cell in cells)
-    return Dialect(
-        separator, "," if comma else ".", values[0][0], header, len(header or []) or width
-    )
+def sniff(lines: list[str], style: Style, names: Collection[str]) -> Dialect:
+    """The dialect of a table that starts with `lines`, and whose header may hold these `names`."""
+    splits = {separator: _rows(lines, separator) for separator in "\t;|, "}
+    # Commas also stand inside numbers, and spaces inside text, so they come last.
+    cutting = [separator for separator in "\t;|," if _usual_width(splits[separator])[0] > 1]
+    last = next(reversed(splits[" "].values()), [])
+    spaced = any(map(NUMBER.fullmatch, last)) and not DATE.fullmatch(" ".join(last))
+    separator = max(cutting or " \t"[not spaced], key=lambda each: _usual_width(splits[each])[1])
+    rows, width = list(splits[separator].values()), _usual_width(splits[separator])[0]
+    top = next((i for i, cells in enumerate(rows) if not _is_title(cells, width)), 0)
+    named = bool(rows) and _is_header(rows[top:], style, names)
+    # With no header below it, a short line may be a row, or a name above decimal commas.
+    doubtful = (separator, width) == (",", 2) or any(map(NUMBER.fullmatch, chain(*rows[:top])))
+    if top and doubtful and not named:
+        top, named = 0, _is_header(rows, style, names)
+    if not (values := rows[top + named :]):
+        raise ValueError("holds no rows of values")
+    telling = (cell for row in values for cell in row if not AMBIGUOUS.fullmatch(cell))
+    marks = {parts["mark"] for parts in map(NUMBER.fullmatch, telling) if parts and parts["mark"]}
+    marks = marks or ({".", ","} if separator == ";" else {"."})
+    decimal = style.decimal or (marks.pop() if len(marks) == 1 else None)
+    skip, header = list(splits[separator])[top + named], rows[top] if named else None
+    return Dialect(separator, decimal, skip, header, len(header) if header else width)
 
 
-def _split(lines: list[str]) -> tuple[str, list[Row]]:
-    """The separator that cuts most rows into the same number of cells, and those rows."""
-    splits = {separator: _rows(lines, separator) for separator in _SEPARATORS}
-    tables = {key: rows for key, rows in splits.items() if _usual_width(rows)[0] > 1}
-    if tables:
-        return max(tables.items(), key=lambda table: _usual_width(table[1])[1])
-    spaced = _rows(lines, " ")
-    if _usual_width(spaced)[0] > 1 and any(map(_NUMBER.fullmatch, spaced[-1][1])):
-        return " ", spaced
-    return "\t", splits["\t"]
-
-
-def _rows(lines: list[str], separator: str) -> list[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    rows, above = [], 0
-    try:
+def _rows(lines: list[str], separator: str) -> Rows:
+    uncommented = list(dropwhile(re.compile(r"# |#?\s*$").match, lines))
+    reader = csv.reader(uncommented, delimiter=separator, skipinitialspace=True)
+    rows, above = {}, (comments := len(lines) - len(uncommented))
+    with suppress(csv.Error):  # a cell of over 128 kB: this is not the separator
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append((above, cells))
-            above = reader.line_num
-    except csv.Error:  # a cell of over 128 kB: this is not the separator
-        return []
+            if cells := list(dropwhile(lambda cell: not cell, map(str.strip, reversed(row)))):
+                rows[above] = cells[::-1]
+            above = comments + reader.line_num
     return rows
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
+def _usual_width(rows: Rows) -> tuple[int, int]:
     """The commonest number of cells (the later one in a tie), and how many rows have it."""
-    widths = Counter(len(cells) for _, cells in reversed(rows))
-    return widths.most_common(1)[0] if widths else (0, 0)
+    return Counter(map(len, reversed(rows.values()))).most_common(1)[0] if rows else (0, 0)
 
 
 def _is_title(cells: list[str], width: int) -> bool:
-    if cells[0].startswith("# "):
-        return True
-    return len(cells) < width and not _NUMBER.fullmatch(next(filter(None, cells)))
+    first = next(filter(None, cells))
+    return first.startswith("# ") or (len(cells) < width and not _is_value(first))
 
 
-def _is_header(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether a row has words above numbers, a target's name, or pandas' names 0, 1, 2, …"""
-    for column, cell in enumerate(cells):
-        if _NUMBER.fullmatch(cell) or cell.casefold() in MISSING:
-            continue
-        values = [row[column] for row in below if column < len(row) and row[column]]
-        numbers = sum(bool(_NUMBER.fullmatch(value)) for value in values)
-        if 2 * numbers > len(values) or (cell.casefold() in TARGET_NAMES and cell not in values):
-            return True
-    named = cells[not cells[0] :]
-    counts = len(named) > 1 and named == [str(column) for column in range(len(named))]
-    whole_below = any(cell.isdigit() for row in below for cell in row[:2][not cells[0] :])
-    return counts and (len(named) > 4 or not whole_below)
+def _is_header(rows: list[list[str]], style: Style, names: Collection[str]) -> bool:
+    """Whether the first row has an expected name, words above values, or pandas' 0, 1, 2, …"""
+    first, *below = rows
+    for column, cell in enumerate(first):
+        cells = [
+            row[column] for row in below if row[column:] and row[column].lower() not in MISSING
+        ]
+        word = cell.lower() not in MISSING and not _is_value(cell)
+        if word and (2 * sum(map(_is_value, cells)) > len(cells) or key(cell) in names):
+            return cell not in cells
+    counting = [str(column) for column in range(len(first))]
+    if style.header is None and first == counting and first[1:] and below and "0" not in names:
+        raise ValueError("starts with 0, 1, …, as names or values; give --header or --no-header")
+    likely = first in (counting, ["", *counting[:-1]]) and bool(first[1:] and below)
+    return likely if style.header is None else style.header
+
+
+def _is_value(cell: str) -> bool:
+    return bool(NUMBER_LIKE.fullmatch(cell) or DATE.fullmatch(cell) or cell.lower() in WORDS)

@@ -29,6 +29,13 @@ def memory_budget(memory: float | str | None) -> int:
     return int(size)
 
 
+def require_room(name: object, size: int) -> None:
+    """Refuse an input of `size` bytes that would not fit in memory."""
+    if size > 1 << 24 and size > (room := memory_budget(None)):
+        claim = format_bytes(size) if size < 1e18 else "over a million TB"
+        raise ValueError(f"{name} needs {claim} of memory, and {format_bytes(room)} is free")
+
+
 def format_bytes(size: float) -> str:
     """A size as people write it: 1.5 GB."""
     for unit in ("B", "kB", "MB", "GB"):
