@@ -4,6 +4,11 @@ from .errors import NotPositiveDefiniteError as NotPositiveDefiniteError
 from .gp.classifier import GPClassifier as GPClassifier
 from .gp.regressor import GPRegressor as GPRegressor
 from .hierarchy.gofmm.compress import compress as compress
+from .kernels.activations import Exp as Exp
+from .kernels.activations import ExpNormalized as ExpNormalized
+from .kernels.activations import Normalize as Normalize
+from .kernels.activations import Scale as Scale
+from .kernels.activations import Sin as Sin
 from .kernels.architectures import architecture as architecture
 from .kernels.base import Kernel as Kernel
 from .kernels.classic import Gaussian as Gaussian
@@ -13,6 +18,7 @@ from .kernels.classic import Periodic as Periodic
 from .kernels.classic import RationalQuadratic as RationalQuadratic
 from .kernels.layers import GELU as GELU
 from .kernels.layers import AvgPool as AvgPool
+from .kernels.layers import Conv1d as Conv1d
 from .kernels.layers import Conv2d as Conv2d
 from .kernels.layers import Dense as Dense
 from .kernels.layers import Erf as Erf
@@ -21,6 +27,7 @@ from .kernels.layers import LeakyReLU as LeakyReLU
 from .kernels.layers import Mixture as Mixture
 from .kernels.layers import ReLU as ReLU
 from .kernels.layers import Sequential as Sequential
+from .kernels.layers import Standard as Standard
 from .kernels.layers import Sum as Sum
 from .kernels.layers import resnet_block as resnet_block
 from .kernels.matrix import KernelMatrix as KernelMatrix

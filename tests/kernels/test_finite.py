@@ -11,10 +11,10 @@ torch.set_num_threads(1)  # the tensors are tiny
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_tensors_in_give_tensors_out(dtype):
-    X = torch.linspace(-1, 1, 3 * 49, dtype=dtype).reshape(3, 1, 7, 7).requires_grad_()
+    X = torch.linspace(-1, 1, 3 * 49, dtype=dtype).reshape(3, 1, 7, 7)
     K = gt.architecture("n7")(X, X[:2])
     assert K.dtype == dtype
-    assert np.array_equal(K.numpy(), gt.architecture("n7")(X.detach().numpy())[:, :2])
+    assert np.array_equal(K.numpy(), gt.architecture("n7")(X.numpy())[:, :2])
 
 
 RECTIFIED = gt.Sequential(gt.Conv2d(4, var_weight=3, var_bias=0.3), gt.ReLU())
@@ -50,6 +50,14 @@ def test_wide_networks_converge_to_the_kernel(name):
     wide = error(64, 100)
     assert wide.mean(0).norm() < 0.05
     assert wide.square().mean() < error(2, 100).square().mean() / 3
+
+
+def test_multipliers_widen_the_first_and_last_layers_as_in_cnn_gp():
+    first = gt.Conv2d(3, in_channel_multiplier=2, out_channel_multiplier=3)
+    last = gt.Conv2d(3, in_channel_multiplier=3, out_channel_multiplier=5)
+    model = gt.Sequential(first, gt.ReLU(), last).nn(4, in_channels=1, out_channels=10)
+    assert [tuple(p.shape) for p in model.parameters()] == [(12, 2, 3, 3), (50, 12, 3, 3)]
+    assert gt.resnet_block(multiplier=2).nn(4)(torch.ones(1, 8, 5, 5)).shape == (1, 8, 5, 5)
 
 
 def test_finite_networks_have_the_channels_asked_for_and_can_learn():

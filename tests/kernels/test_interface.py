@@ -11,7 +11,7 @@ from kernels import plain
 from threadpoolctl import threadpool_limits
 
 import gramtree as gt
-from gramtree.kernels.cpu import program
+from gramtree.kernels.cpu import compiler, program
 
 SMALL = gt.architecture("n7")
 DENSE = gt.Sequential(gt.Dense(2, 0.1), gt.ReLU(), gt.Dense())
@@ -109,7 +109,7 @@ def growing(layers):
     ],
 )
 def test_float32_survives_extreme_intermediate_values(network, scale, rng):
-    X = (scale * rng.random((4, 3))).astype(np.float32)
+    X = (scale * rng.random((4, 3, 1, 1))).astype(np.float32)
     np.testing.assert_allclose(network(X), plain.kernels(network, X, X)[0], rtol=1e-5)
 
 
@@ -146,12 +146,22 @@ def test_a_wrong_output_size_lists_the_size_after_each_layer():
         (lambda X: SMALL(X + 1j), "real numbers"),
         (lambda X: SMALL(X, X + 1, same=True), "X and Z differ"),
         (lambda X: SMALL(X, X[:3], diag=True), "as many X as Z"),
-        (lambda X: POOLED(np.ones((1, 1, 2, 2000))), "sides up to 1024"),
+        (lambda X: POOLED(np.ones((1, 1, 9000, 9000), bool)), "above the limit"),
+        (lambda X: SMALL(X, None, "ntk"), r"NTK\(network\)"),
+        (lambda X: SMALL(X, X, ("nngp", "ntk")), r"NTK\(network\)"),
+        (lambda X: POOLED(X.reshape(-1, 49)), r"Conv2d\(3\) takes images \(n, channels, height"),
+        (lambda X: gt.GlobalAvgPool()(X.reshape(-1, 49)), "but the inputs are rows"),
+        (lambda X: POOLED(np.ones((2, 32, 32, 3))), "channels last.*height, width.*moveaxis"),
+        (lambda X: gt.NTK(SMALL)(X.transpose(0, 2, 3, 1)), "channels last"),
+        (lambda X: gt.Conv1d(3)(np.ones((2, 500, 1))), r"channels last.*\(n, channels, length\)"),
+        (lambda X: gt.Conv1d(3)(X), "takes signals"),
+        (lambda X: gt.Conv2d((3, 3, 3)), "one for each axis"),
+        (lambda X: gt.Standard(gt.ReLU(), 3), "takes a Dense"),
         (lambda X: gt.architecture("myrtle5")(np.ones((1, 1, 224, 224))), "above the limit"),
-        (lambda X: gt.GlobalAvgPool()(np.ones((1, 1, 2, 129))), "more than 128 positions"),
+        (lambda X: gt.GlobalAvgPool()(np.ones((1, 1, 128, 129))), "more than 128×128"),
         (lambda X: gt.Sum([gt.Conv2d(3, 2), gt.ReLU()])(X), "4×4 and 7×7 cannot be added"),
         (lambda X: gt.Conv2d(0), "kernel_size must be"),
-        (lambda X: gt.Conv2d(3, padding="valid"), "padding"),
+        (lambda X: gt.Conv2d(3, padding="SAME"), "padding.*xla-same"),
         (lambda X: gt.Dense(var_bias=-1), "var_bias must be"),
         (lambda X: gt.Sequential([gt.ReLU()]), "takes gramtree layers"),
         (lambda X: gt.Sum(gt.ReLU()), "a list of one or more"),
@@ -164,6 +174,55 @@ def test_a_wrong_output_size_lists_the_size_after_each_layer():
 def test_bad_arguments_name_their_cause(call, message, X):
     with pytest.raises((ValueError, TypeError), match=message):
         call(X)
+
+
+@pytest.mark.parametrize("head", [gt.Dense(), gt.GlobalAvgPool()], ids=str)
+@pytest.mark.parametrize("activation", [gt.Erf(), gt.GELU()], ids=str)
+def test_float32_keeps_five_digits_of_raw_pixels(activation, head, rng):
+    X = rng.integers(0, 256, (12, 1, 8, 8)) * (rng.random((12, 1, 8, 8)) < 0.2)
+    X = np.concatenate([X, X[:4] / 255]).astype(np.float32)
+    network = gt.Sequential(*[gt.Conv2d(3, var_weight=2), activation] * 2, head)
+    for kernel, expected in zip(
+        [network, gt.NTK(network)], plain.kernels(network, X, X), strict=True
+    ):
+        K = kernel(X)
+        np.testing.assert_allclose(K, expected, rtol=1e-5)
+        np.testing.assert_allclose(kernel(X[10:], X[:13]), K[10:, :13], rtol=3e-7)
+        assert np.array_equal(kernel(X, diag=True), K.diagonal())
+
+
+def test_a_first_window_may_cover_the_whole_image(X):
+    np.testing.assert_allclose(gt.Conv2d(7, padding="valid")(X), gt.Dense()(X), rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        ([gt.Conv2d(3), gt.ReLU()] * 3, (1, 1024, 1)),
+        ([gt.Conv1d(3), gt.ReLU()] * 3, (1, 20_000)),
+        ([gt.Dense(2, 0.1), gt.Erf()] * 1000, (5,)),
+    ],
+    ids=["tall", "long", "deep"],
+)
+def test_code_does_not_grow_with_length_or_depth(layers, shape, rng, monkeypatch):
+    lines, parse = [], compiler.binding.parse_assembly
+    monkeypatch.setattr(compiler.binding, "parse_assembly", lambda s: lines.append(s) or parse(s))
+    monkeypatch.setattr(compiler, "_generator", lambda: str(np.random.default_rng().random()))
+    gt.NTK(gt.Sequential(*layers, gt.Dense()))(rng.random((3, *shape)))
+    assert 100 < "".join(lines).count("\n") < 20_000
+
+
+def test_the_caches_of_compiled_code_are_bounded(tmp_path, monkeypatch, X):
+    monkeypatch.setenv("GRAMTREE_CACHE", str(tmp_path))
+    monkeypatch.setattr(compiler, "_CACHE_BYTES", 30_000, raising=False)
+    monkeypatch.setattr(compiler, "_MOST_LIBRARIES", 2, raising=False)
+    monkeypatch.setattr(compiler, "_libraries", {})
+    (tmp_path / "notes.o").write_bytes(bytes(50_000))
+    networks = [gt.Sequential(gt.Conv2d(size, 1, 4), gt.ReLU(), gt.Dense()) for size in range(2, 9)]
+    values = [network(X[:3]) for network in networks]
+    assert 50_000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 80_000
+    assert len(compiler._libraries) == 2
+    assert np.array_equal(networks[0](X[:3]), values[0])  # code that is in use stays
 
 
 def in_new_process(cache, before=""):

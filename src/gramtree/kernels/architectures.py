@@ -1,7 +1,9 @@
 """Networks from the literature, by name."""
 
 from collections.abc import Callable
+from functools import partial
 
+from gramtree.kernels.activations import ExpNormalized, Normalize
 from gramtree.kernels.layers import (
     AvgPool,
     Conv2d,
@@ -57,6 +59,15 @@ def _myrtle(first: int, second: int, third: int) -> Sequential:
     return Sequential(*stages, GlobalAvgPool(), Dense(var_weight=2.0))
 
 
+def _shankar(first: int, second: int, third: int, exponential: bool) -> Sequential:
+    """Each activation keeps the variance, and the last one follows the normalised pooled kernel."""
+    weight, activation = (1.0, ExpNormalized()) if exponential else (2.0, ReLU())
+    layer = Conv2d(3, var_weight=weight), activation
+    stages = *layer * first, AvgPool(2), *layer * second, AvgPool(2), *layer * third
+    return Sequential(*stages, GlobalAvgPool(), Normalize(), Dense(weight), activation)
+
+
+_MYRTLES = {5: (2, 1, 1), 7: (2, 2, 2), 10: (3, 3, 3)}
 ARCHITECTURES: dict[str, Callable[[], Layer]] = {
     # Garriga-Alonso, Rasmussen and Aitchison (2019), for 28×28 images
     "convnet-gp": _convnet,
@@ -69,10 +80,10 @@ ARCHITECTURES: dict[str, Callable[[], Layer]] = {
     "n5": lambda: _shallow(28),
     "n6": lambda: _shallow(14),
     "n7": lambda: _shallow(7),
-    # Shankar et al. (2020), for any size
-    "myrtle5": lambda: _myrtle(2, 1, 1),
-    "myrtle7": lambda: _myrtle(2, 2, 2),
-    "myrtle10": lambda: _myrtle(3, 3, 3),
+    # For any size: as in neural-tangents, and as in Shankar et al. (2020)
+    **{f"myrtle{depth}": partial(_myrtle, *stages) for depth, stages in _MYRTLES.items()},
+    **{f"shankar{depth}": partial(_shankar, *stages, False) for depth, stages in _MYRTLES.items()},
+    **{f"shankar{n}-exp": partial(_shankar, *stages, True) for n, stages in _MYRTLES.items()},
 }
 
 

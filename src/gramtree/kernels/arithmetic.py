@@ -13,6 +13,7 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from gramtree.kernels.tracing import with_slope
 from gramtree.runtime.checks import Array
 
 
@@ -115,6 +116,7 @@ _LOG_2_HEAD = 355 / 512  # so few bits that its product with an exponent is exac
 _LOG_2_TAIL = -2.1219444005469058277e-4
 
 
+@with_slope(lambda x, _: 1 / at_least(1 - x * x, float(np.finfo(x.dtype).eps)).sqrt())
 def arcsine(x: N) -> N:
     """asin(x) for x in [−1, 1], through asin(x) = π/2 − 2·asin(√((1 − x)/2)) above 1/2."""
     size = x.absolute()
@@ -124,6 +126,7 @@ def arcsine(x: N) -> N:
     return x.if_below(0, 0 - angle, angle)
 
 
+@with_slope(lambda _, y: y)
 def decay(x: N) -> N:
     """exp(x) for x ≤ 0, and 0 where that nears underflow."""
     limits = np.finfo(x.dtype)
@@ -134,6 +137,12 @@ def decay(x: N) -> N:
     rest = x - power * _LOG_2_HEAD - power * _LOG_2_TAIL
     value = (_EXP_MINUS_1(rest) * rest + 1) * shifted.low_bits_as_exponent()
     return x.if_below(math.log(limits.tiny) + 1, 0, value)
+
+
+@with_slope(lambda _, y: y + 1)
+def decay_minus_1(x: N) -> N:
+    """exp(x) − 1 for x ≤ 0, with all its digits near 0."""
+    return x.if_below(-0.35, decay(x) - 1, x * _EXP_MINUS_1(x))
 
 
 _ATANH = Approximation(lambda y: np.arctanh(np.sqrt(y)) / np.sqrt(y), (0, 0.03), (3, 7))

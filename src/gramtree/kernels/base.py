@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -12,7 +12,7 @@ import numpy as np
 from gramtree.kernels.evaluation import DOUBLE, Evaluated, Gradients
 from gramtree.kernels.fused import Fused
 from gramtree.kernels.parameters import Change
-from gramtree.runtime.checks import Array, real_number, require_finite, working_dtype
+from gramtree.runtime.checks import Array, real_array, real_number, require_finite, working_dtype
 from gramtree.runtime.devices import (
     check_device,
     moved,
@@ -20,6 +20,8 @@ from gramtree.runtime.devices import (
     real_array_in_place,
     require_gpu,
 )
+
+_ALL = "X", "Z", "parameters"
 
 
 class Kernel(Evaluated):
@@ -51,15 +53,15 @@ class Kernel(Evaluated):
             same: says that `y` is `x`. Equal inputs are recognised without it.
 
         The result is float32 if the inputs are, else float64, and of the kind of `x`. Inputs that
-        lie on a GPU are evaluated there, and do not pass through the host.
+        lie on a GPU are evaluated there, and do not pass through the host. Tensors that require
+        gradients get them through torch's autograd.
         """
-        X = self.inputs("X", x)
-        Z = X if y is None or y is x else self.inputs("Z", y)
-        if X.shape[1:] != Z.shape[1:]:
-            raise ValueError(f"X holds inputs of shape {X.shape[1:]}, but Z of {Z.shape[1:]}")
-        if (same or diag) and len(X) != len(Z):
-            option = "diag" if diag else "same"
-            raise ValueError(f"{option}=True needs as many X as Z, not {len(X)} and {len(Z)}")
+        if (torch := sys.modules.get("torch")) is not None and torch.is_grad_enabled():
+            from gramtree.kernels import autograd
+
+            if (result := autograd.recorded(self, x, y, same, diag)) is not None:
+                return result
+        X, Z = self._both_inputs(x, y, same, diag)
         dtype = working_dtype(X, Z)
         on_gpu = self.device == "cuda" or namespace(X) is not np or namespace(Z) is not np
         xp = require_gpu() if on_gpu else np
@@ -69,10 +71,68 @@ class Kernel(Evaluated):
         if same and other is not None:
             raise ValueError("same=True, but X and Z differ; leave it out")
         values = self.paired(X, other, dtype) if diag else self.block(X, other, dtype)
-        torch = sys.modules.get("torch")
         if torch is not None and isinstance(x, torch.Tensor):
             return torch.from_dlpack(values) if x.is_cuda else torch.from_numpy(moved(values))
         return moved(values, namespace(x))
+
+    def vjp(
+        self, X: Any, Z: Any, cotangent: Any, *, diag: bool = False, wrt: Iterable[str] = _ALL
+    ) -> Gradients:
+        """The derivatives of Σ cotangent·K(X, Z): a vector-Jacobian product, on the CPU.
+
+        Args:
+            X, Z: inputs as for a call. If Z is None, the derivative by X counts both sides.
+            cotangent: an array of the shape of `kernel(X, Z, diag=diag)`.
+            wrt: which of "X", "Z" and "parameters" to compute.
+
+        Returns:
+            `Gradients(X, Z, parameters)`, with None for what was not asked for. They are NumPy
+            arrays with the shapes of X, Z and `parameters()`.
+
+        Raises:
+            ValueError: if shapes do not match, or a value is not finite.
+            NotImplementedError: for a kernel or inputs on a GPU.
+
+        Example:
+            >>> Constant(2.0).vjp([[1.0], [3.0]], None, np.ones((2, 2))).parameters
+            array([4.])
+        """
+        wanted = frozenset([wrt] if isinstance(wrt, str) else wrt)
+        if not wanted <= set(_ALL):
+            raise ValueError(f"wrt must name some of {_ALL}, not {wrt!r}")
+        left, right = self._both_inputs(X, Z, None, diag)
+        self.require_host(left, right)
+        weights = real_array("cotangent", cotangent)
+        if weights.shape != (shape := (len(left),) if diag else (len(left), len(right))):
+            raise ValueError(f"cotangent must have the kernel's shape {shape}, not {weights.shape}")
+        require_finite("cotangent", weights)
+        pull = self.paired_pullback if diag else self.pullback
+        return pull(left, None if Z is None else right, weights, working_dtype(left, right), wanted)
+
+    def require_host(self, *inputs: Any) -> None:
+        """Raise if derivatives for these inputs would have to come from a GPU."""
+        on_gpu = (namespace(X) is not np or getattr(X, "is_cuda", False) for X in inputs)
+        if self.device != "cpu" or any(on_gpu):
+            raise NotImplementedError(
+                "Derivatives of kernels run on the CPU only; use kernel.cpu() and inputs on the "
+                "host, or detach the tensors"
+            )
+
+    def _both_inputs(self, x: Any, y: Any, same: Any, diag: Any) -> tuple[Array, Array]:
+        for name, flag in ("same", same), ("diag", diag):
+            if isinstance(flag, str | tuple | list) or flag not in (None, False, True):
+                raise TypeError(
+                    f"{name} must be True or False, not {flag!r}. A network gives its NNGP kernel; "
+                    "for the tangent kernel call NTK(network)(x, y), or use gramtree.nt"
+                )
+        X = self.inputs("X", x)
+        Z = X if y is None or y is x else self.inputs("Z", y)
+        if X.shape[1:] != Z.shape[1:]:
+            raise ValueError(f"X holds inputs of shape {X.shape[1:]}, but Z of {Z.shape[1:]}")
+        if (same or diag) and len(X) != len(Z):
+            option = "diag" if diag else "same"
+            raise ValueError(f"{option}=True needs as many X as Z, not {len(X)} and {len(Z)}")
+        return X, Z
 
     def cuda(self) -> Self:
         """A copy that evaluates on the first visible NVIDIA GPU. Raises if there is none."""

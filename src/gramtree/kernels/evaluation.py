@@ -160,6 +160,18 @@ class Evaluated(Parametrised):
             slopes[i] = np.vdot(cotangent, change) / (2 * _STEP * values[i])
         return Gradients(None, None, slopes)
 
+    def paired_pullback(
+        self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]
+    ) -> Gradients:
+        """`pullback` for `paired`, with a 1-D cotangent."""
+        parts = [
+            self.pullback(X[s], None if Z is None else Z[s], np.diag(cotangent[s]), dtype, wrt)
+            for s in spans(max(len(X), 1), _PAIRS)
+        ]
+        joins: tuple[Any, ...] = np.concatenate, np.concatenate, sum
+        each = zip(joins, zip(*parts, strict=True), strict=True)
+        return Gradients(*(None if values[0] is None else join(values) for join, values in each))
+
     def gradient(self, X: Array, rows: Array, cotangent: Array) -> Array:
         """The derivative of Σ cotangent·`blocks(X, rows)` by the parameters' logarithms.
 

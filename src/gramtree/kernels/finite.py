@@ -1,34 +1,39 @@
-"""Finite torch networks whose random outputs have a network's kernel as their covariance.
-
-Only this module needs torch.
-"""
+"""Finite torch networks whose random outputs have a network's kernel as their covariance."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from gramtree.kernels import layers
+from gramtree.kernels import activations, layers
 from gramtree.kernels.network import Layer
 
 
-def build(network: Layer, channels: int, in_channels: int, out_channels: int | None) -> nn.Module:
-    """See `Layer.nn`."""
-    return _Builder(channels).build(network, in_channels, out_channels)[0]
+def build(
+    network: Layer, tangent: bool, channels: int, in_channels: int, out_channels: int | None
+) -> nn.Module:
+    """See `NetworkKernel.nn`."""
+    first = next((part for part in network.parts() if part.layers()), None)
+    inputs = in_channels * max(getattr(first, "in_channel_multiplier", 1), 1)
+    signals = any(part.takes_signals for part in network.parts())
+    return _Builder(channels, tangent, 1 if signals else 2).build(network, inputs, out_channels)[0]
 
 
 class _Builder:
-    def __init__(self, channels: int) -> None:
-        self.channels = channels
+    def __init__(self, channels: int, tangent: bool, axes: int) -> None:
+        self.channels, self.tangent, self.axes = channels, tangent, axes
 
     def build(self, layer: Layer, inputs: int, outputs: int | None) -> tuple[nn.Module, int]:
         """The module and its number of channels; its last weights give `outputs` if that is set."""
         match layer:
-            case layers.Conv2d():
-                width = outputs or self.channels * layer.out_channel_multiplier
-                return _convolution(layer, inputs, width), width
-            case layers.Dense():
-                return _Dense(layer, outputs or self.channels), outputs or self.channels
+            case layers.Weighted() | layers.Standard():
+                multiplier = getattr(next(layer.parts()), "out_channel_multiplier", 1)
+                width = (outputs or self.channels) * multiplier
+                return self._weighted(layer, inputs, width), width
             case layers.Sequential():
                 weighted = [i for i, part in enumerate(layer.mods) if part.layers()]
                 modules = nn.Sequential()
@@ -42,46 +47,121 @@ class _Builder:
                 built = [self.build(branch, inputs, outputs) for branch in layer.mods]
                 width = max(width for _, width in built)
                 return _Sum(layer, [module for module, _ in built], width), width
-        return _weightless(layer), inputs
+        return _weightless(layer, self.axes), inputs
+
+    def _weighted(
+        self, layer: layers.Weighted | layers.Standard, inputs: int, outputs: int
+    ) -> nn.Module:
+        prior = _Prior(layer, self.tangent)
+        if not isinstance(prior.layer, layers.Convolution):
+            return _Dense(prior, outputs)
+        return (_Conv1d if prior.layer.axes == 1 else _Conv2d)(prior, inputs, outputs)
 
 
 def _ends_in_weights(layer: Layer) -> bool:
     if isinstance(layer, layers.Sequential):
         return bool(layer.mods) and _ends_in_weights(layer.mods[-1])
-    return isinstance(layer, layers.Weighted)
+    return isinstance(layer, layers.Weighted | layers.Standard)
 
 
-def _weightless(layer: Layer) -> nn.Module:
+def _weightless(layer: Layer, axes: int) -> nn.Module:
+    plain = {layers.ReLU: nn.ReLU, layers.GELU: nn.GELU}
+    functions = {
+        layers.Erf: torch.erf,
+        activations.Exp: torch.exp,
+        activations.Normalize: _normalize,
+    }
     match layer:
-        case layers.ReLU():
-            return nn.ReLU()
         case layers.LeakyReLU():
             return nn.LeakyReLU(layer.slope)
-        case layers.GELU():
-            return nn.GELU()
-        case layers.Erf():
-            return _Erf()
         case layers.AvgPool():
-            return nn.AvgPool2d(layer.kernel_size, layer.stride)
+            pool: Any = nn.AvgPool1d if axes == 1 else nn.AvgPool2d
+            return pool(layer.kernel_size, layer.stride)
         case layers.GlobalAvgPool():
-            return nn.AdaptiveAvgPool2d(1)
-    raise TypeError(f"{type(layer).__name__} has no finite form")
+            return nn.AdaptiveAvgPool1d(1) if axes == 1 else nn.AdaptiveAvgPool2d(1)
+        case activations.Scale():
+            return _Function(partial(_affine, layer.factor, layer.offset))
+        case activations.Sin():
+            return nn.Sequential(_Function(partial(_affine, 1, layer.phase)), _Function(torch.sin))
+    if type(layer) not in plain | functions:
+        raise TypeError(f"{type(layer).__name__} has no finite form")
+    return plain[type(layer)]() if type(layer) in plain else _Function(functions[type(layer)])  # type: ignore[index,arg-type]
 
 
-def _draw(module: nn.Conv2d | nn.Linear, layer: layers.Weighted) -> None:
-    nn.init.normal_(module.weight, std=math.sqrt(layer.var_weight / module.weight[0].numel()))
-    if module.bias is not None:
-        nn.init.normal_(module.bias, std=math.sqrt(layer.var_bias))
+def _affine(factor: float, offset: float, x: Tensor) -> Tensor:
+    return factor * x + offset
 
 
-def _convolution(layer: layers.Conv2d, inputs: int, outputs: int) -> nn.Module:
-    span = layer.span
-    even = span.before == span.after
-    padding = span.before if even else 0
-    bias = layer.var_bias > 0
-    module = nn.Conv2d(inputs, outputs, span.size, span.stride, padding, span.dilation, bias=bias)
-    _draw(module, layer)
-    return module if even else nn.Sequential(nn.ZeroPad2d((span.before, span.after) * 2), module)
+def _normalize(x: Tensor) -> Tensor:
+    return functional.normalize(x) * math.sqrt(x.shape[1])
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+class _Prior:
+    """A layer's weights and biases: drawn small, or for the `tangent` kernel scaled when used."""
+
+    def __init__(self, layer: layers.Weighted | layers.Standard, tangent: bool) -> None:
+        self.standard = layer if isinstance(layer, layers.Standard) else None
+        self.layer: Any = layer.layer if isinstance(layer, layers.Standard) else layer
+        self.tangent = tangent
+        self.biased = self.standard.biased if self.standard else self.layer.var_bias > 0
+
+    def _factors(self, module: Any) -> tuple[float, float]:
+        """What multiplies the stored weights and biases."""
+        if not self.tangent:
+            return 1, 1
+        if self.standard:  # as if its input had in_channels
+            return math.sqrt(self.standard.in_channels / module.channels), 1
+        return self._deviations(module)
+
+    def _deviations(self, module: Any) -> tuple[float, float]:
+        fan_in = module.weight[0].numel()
+        return math.sqrt(self.layer.var_weight / fan_in), math.sqrt(self.layer.var_bias)
+
+    def draw(self, module: Any) -> None:
+        each = module.weight, module.bias
+        for values, std, factor in zip(
+            each, self._deviations(module), self._factors(module), strict=True
+        ):
+            if values is not None:
+                nn.init.normal_(values, std=std / factor if factor else 1)
+
+    def scaled(self, module: Any) -> tuple[Tensor, Tensor | None]:
+        weight, bias = self._factors(module)
+        return weight * module.weight, None if module.bias is None else bias * module.bias
+
+
+class _Convolution:
+    """Pads by itself, since the two sides can differ, and can depend on the input's size."""
+
+    def __init__(self: Any, prior: _Prior, inputs: int, outputs: int) -> None:
+        layer = prior.layer
+        geometry = layer.kernel_size, layer.stride, 0, layer.dilation
+        super().__init__(inputs, outputs, *geometry, bias=prior.biased)  # type: ignore[call-arg]
+        self.prior, self.channels = prior, inputs
+        prior.draw(self)
+
+    def forward(self: Any, input: Tensor) -> Tensor:
+        layer = self.prior.layer
+        spans = layer.spans((1, *input.shape[2:])[-2:])[::-1][: layer.axes]
+        zeros = [count for span in spans for count in (span.before, span.after)]
+        return self._conv_forward(functional.pad(input, zeros), *self.prior.scaled(self))
+
+
+class _Conv1d(_Convolution, nn.Conv1d):
+    pass
+
+
+class _Conv2d(_Convolution, nn.Conv2d):
+    pass
 
 
 class _Dense(nn.LazyLinear):
@@ -92,25 +172,21 @@ class _Dense(nn.LazyLinear):
 
     cls_to_become = None  # type: ignore[assignment]
 
-    def __init__(self, layer: layers.Dense, outputs: int) -> None:
-        super().__init__(outputs, bias=layer.var_bias > 0)
-        self.layer = layer
+    def __init__(self, prior: _Prior, outputs: int) -> None:
+        super().__init__(outputs, bias=prior.biased)
+        self.prior = prior
 
     def reset_parameters(self) -> None:
         if self.in_features:
-            _draw(self, self.layer)
+            self.prior.draw(self)
 
     def initialize_parameters(self, input: Tensor) -> None:  # type: ignore[override]
+        self.channels = input.shape[1]
         super().initialize_parameters(input.flatten(1))
 
     def forward(self, input: Tensor) -> Tensor:
-        output = super().forward(input.flatten(1))
-        return output[..., None, None] if input.ndim == 4 else output
-
-
-class _Erf(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.erf(x)
+        output = functional.linear(input.flatten(1), *self.prior.scaled(self))
+        return output.view(*output.shape, *[1] * (input.ndim - 2))
 
 
 class _Sum(nn.Module):

@@ -83,17 +83,18 @@ class Parametrised(ABC):  # noqa: B024  (its subclasses have the abstract method
 
         Layers that share a value keep sharing it, so the ConvNet GP has three parameters, not 16.
         """
-        return np.array(list(self._found().values()), float)
+        return np.array(list(self.keyed_parameters().values()), float)
 
     def with_parameters(self, values: Any) -> Self:
         """A copy whose `parameters` are `values`. It needs no new compilation."""
-        keys, values = self._found(), np.asarray(values, float)
+        keys, values = self.keyed_parameters(), np.asarray(values, float)
         if values.shape != (len(keys),):
             raise ValueError(f"the kernel has {len(keys)} parameters, not shape {values.shape}")
         new = dict(zip(keys, values.tolist(), strict=True))
         return self.mapped(lambda key, _: new[key])
 
-    def _found(self) -> dict[Hashable, float]:
+    def keyed_parameters(self) -> dict[Hashable, float]:
+        """`parameters` by the keys that `mapped` gives them."""
         found: dict[Hashable, float] = {}
         self.mapped(found.setdefault)
         return found

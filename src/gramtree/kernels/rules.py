@@ -35,14 +35,20 @@ def combine(
     return result
 
 
+def standard(main: Sequence[N], inner: Sequence[N], weight: N, bias: N) -> list[N]:
+    """`main`, with the tangent that weights in the standard parameterisation add to it."""
+    return [main[0], *(tangent + (weight * inner[0] + bias) for tangent in main[1:])]
+
+
 @dataclass(frozen=True)
 class Rule(ABC):
     """An activation's expectation divided by `gain`, which the next layer's weight absorbs.
 
     Attributes:
-        homogeneous: scaling a, b and c scales the result alike.
+        homogeneous: the result depends on a and b through ab, and scales as √(ab) and c do.
         positive: the result is never negative.
         steep: the result, not only the slope, magnifies rounding for nearly equal inputs.
+        safe_variance: up to which float32 gives five digits of the result, and of the slope.
         width: how many numbers `statistics` returns.
     """
 
@@ -50,6 +56,7 @@ class Rule(ABC):
     homogeneous: ClassVar[bool] = False
     positive: ClassVar[bool] = False
     steep: ClassVar[bool] = False
+    safe_variance: ClassVar[tuple[float, float]] = math.inf, math.inf
     width: ClassVar[int] = 2
 
     @abstractmethod
@@ -116,6 +123,7 @@ class ErrorFunction(Rule):
 
     gain = 2 / math.pi
     steep = True
+    safe_variance = 4096, 64  # 1 − ρ² can be as small as 1/a
     width = 1
 
     def statistics(self, variance: N) -> list[N]:
@@ -137,6 +145,7 @@ class GaussianErrorUnit(Rule):
     """
 
     gain = 1 / (2 * math.pi)
+    safe_variance = math.inf, 4096
 
     def statistics(self, variance: N) -> list[N]:
         inverse = 1 / (variance + 1).sqrt()

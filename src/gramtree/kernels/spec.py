@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from gramtree.kernels import layers
+from gramtree.kernels import activations, layers
 from gramtree.kernels.architectures import architecture
 from gramtree.kernels.base import Constant, Kernel, KernelProduct, KernelSum
 from gramtree.kernels.classic import Gaussian, Linear, Matern, Periodic, RationalQuadratic
@@ -22,6 +22,8 @@ _MAKERS: list[Callable[..., Kernel]] = [
     *(layers.Conv2d, layers.Dense, layers.AvgPool, layers.GlobalAvgPool),
     *(layers.ReLU, layers.LeakyReLU, layers.Erf, layers.GELU),
     *(layers.Sequential, layers.Sum, layers.Mixture, layers.resnet_block),
+    *(layers.Conv1d, layers.Standard, activations.Scale, activations.Normalize),
+    *(activations.Sin, activations.Exp, activations.ExpNormalized),
     *(NTK, Gaussian, Matern, RationalQuadratic, Periodic, Linear),
     *(Constant, KernelSum, KernelProduct),
 ]
@@ -66,7 +68,7 @@ def _read(spec: Any, depth: int, allowance: Iterator[int]) -> Any:
         copies = range(whole_number("repeat", arguments.pop("repeat")))
         return layers.Sequential(*(_read(arguments, depth + 1, allowance) for _ in copies))
     maker = maker_named(arguments.pop("type"), arguments)
-    for part in {"network", "k1", "k2"} & set(arguments):
+    for part in {"network", "layer", "k1", "k2"} & set(arguments):
         arguments[part] = _read(arguments[part], depth + 1, allowance)
     if "mods" in arguments:
         if not isinstance(arguments["mods"], list):

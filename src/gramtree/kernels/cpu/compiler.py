@@ -15,7 +15,15 @@ from llvmlite import binding
 
 _DIGEST = hashlib.sha256().digest_size
 _lock = threading.Lock()
-_libraries: dict[str, binding.ExecutionEngine] = {}
+_libraries: dict[str, binding.ExecutionEngine] = {}  # the one used last comes last
+_MOST_LIBRARIES = 64  # kept in memory, beside those that a caller still holds
+_CACHE_BYTES = 256 << 20  # kept on disk
+
+
+class Address(int):
+    """Where a function lies. Its code stays in memory for as long as this object is kept."""
+
+    engine: binding.ExecutionEngine
 
 
 @functools.cache
@@ -30,19 +38,27 @@ def vector_bytes() -> int:
     return 64 if "+avx512f" in _processor()[1].split(",") else 32
 
 
-def library(description: object, source: Callable[[], str]) -> Callable[[str], int]:
+def library(description: object, source: Callable[[], str]) -> Callable[[str], Address]:
     """Compile `source()` and return a look-up from function names to addresses.
 
     `repr(description)` must determine the source, which is only written if no cache has its code.
     """
     key = hashlib.sha256(repr((description, _processor(), _generator())).encode()).hexdigest()
     with _lock:
-        if key not in _libraries:
+        if (engine := _libraries.pop(key, None)) is None:
             engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
             engine.add_object_file(binding.ObjectFileRef.from_data(_object_code(key, source)))
             engine.finalize_object()
-            _libraries[key] = engine
-        return _libraries[key].get_function_address
+        _libraries[key] = engine
+        if len(_libraries) > _MOST_LIBRARIES:
+            del _libraries[next(iter(_libraries))]
+
+    def address(name: str) -> Address:
+        found = Address(engine.get_function_address(name))
+        found.engine = engine
+        return found
+
+    return address
 
 
 @functools.cache
@@ -66,6 +82,8 @@ def _object_code(key: str, source: Callable[[], str]) -> bytes:
     with contextlib.suppress(OSError):
         stored = file.read_bytes()
         if hashlib.sha256(stored[_DIGEST:]).digest() == stored[:_DIGEST]:
+            with contextlib.suppress(OSError):
+                os.utime(file)
             return stored[_DIGEST:]
     module = binding.parse_assembly(source())
     module.verify()
@@ -75,4 +93,15 @@ def _object_code(key: str, source: Callable[[], str]) -> bytes:
         draft = folder / f"{uuid.uuid4().hex}.part"
         draft.write_bytes(hashlib.sha256(code).digest() + code)
         draft.replace(file)
+        _evict(folder)
     return code
+
+
+def _evict(folder: Path) -> None:
+    """Delete the code that was used longest ago, until the rest fits the cache."""
+    files = [(file.stat(), file) for file in folder.glob("[0-9a-f]" * 2 * _DIGEST + ".o")]
+    total = 0
+    for status, file in sorted(files, key=lambda pair: -pair[0].st_mtime):
+        total += status.st_size
+        if total > _CACHE_BYTES:
+            file.unlink(missing_ok=True)

@@ -169,7 +169,9 @@ class Function:
 def caller(address: int, pointers: str, integers: str) -> Callable[..., None]:
     """The compiled `Function` of these arguments, to be called without the GIL."""
     types = [ctypes.c_void_p] * len(pointers.split()), [ctypes.c_int64] * len(integers.split())
-    return ctypes.CFUNCTYPE(None, *types[0], *types[1])(address)
+    function: Any = ctypes.CFUNCTYPE(None, *types[0], *types[1])(address)
+    function.address = address  # which keeps the code in memory
+    return function
 
 
 def into_lanes(X: Array, groups: Array) -> None:

@@ -74,7 +74,7 @@ class Layout:
     def __init__(
         self, plan: Plan, dtype: np.dtype[Any], parts: int, lanes: int, team: bool
     ) -> None:
-        self.vector, self.team = lanes * dtype.itemsize, team
+        self.itemsize, self.vector, self.team = dtype.itemsize, lanes * dtype.itemsize, team
         self._position_size = {False: parts * self.vector, True: parts * 8 * lanes}
         height, width = (max(node.shape[axis] for node in plan.nodes) for axis in (0, 1))
         # An odd pitch spreads a column over the sets of the cache.
@@ -84,6 +84,7 @@ class Layout:
         self._tables: dict[int, Grid] = {}
         self.work_size = 0
         self.pooled_size = 0  # without a team, a part of work_size
+        self.buffer_size = 0  # before the working memory of the first image
         self.record_size = 0
         self.pixels = self._in_record(plan.nodes[0].shape, 0 if plan.flat else plan.channels, 1)
 
@@ -113,6 +114,26 @@ class Layout:
         grid = Grid(start, (pitch, self._position_size[wide]))
         return Pooled(grid, size, wide, pool.shape, displacements)
 
+    def mirror_pools(self) -> int:
+        """Make room for the cotangents of all pools, and return how far after them they lie."""
+        distance = self._in_work(self.pooled_size)  # pools come first
+        self.pooled_size *= 2
+        return distance
+
+    def tape(self, length: int, lines: int, axis: int) -> Grid:
+        """Room for a plane that a reverse pass will read in lines along `axis`."""
+        position = self.plane_strides[1]
+        strides = (length * position, position) if axis else (position, length * position)
+        return Grid(self._in_work(lines * length * position), strides)
+
+    def buffer(self, number: int, length: int, margin: int) -> int:
+        """The offset of a line's buffer, which has `margin` positions more on each side."""
+        position = self.plane_strides[1]
+        end = (number + 1) * (length + 2 * margin) * position
+        self.buffer_size = max(self.buffer_size, end)
+        _require_room(self.buffer_size)
+        return margin * position - end
+
     def _in_work(self, size: int) -> int:
         self.work_size += size
         _require_room(self.work_size)
@@ -130,6 +151,6 @@ class Layout:
 def _require_room(size: int) -> None:
     if size > MAX_BYTES:
         raise ValueError(
-            f"For images of this size the network needs working memory above the limit of "
-            f"{format_bytes(MAX_BYTES)} a thread; shrink the images, or stride before pooling"
+            f"For inputs of this size the network needs working memory above the limit of "
+            f"{format_bytes(MAX_BYTES)} a thread; shrink the inputs, or stride before pooling"
         )

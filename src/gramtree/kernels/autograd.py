@@ -1,0 +1,47 @@
+"""Kernels as operations of torch's autograd. Only a caller that has imported torch comes here."""
+
+from typing import Any
+
+import torch
+from torch.autograd.function import once_differentiable
+
+from gramtree.kernels.variances import Tracked
+
+
+def recorded(kernel: Any, x: Any, y: Any, same: Any, diag: Any) -> torch.Tensor | None:
+    """kernel(x, y, same, diag) with its history, or None if no tensor needs one."""
+    if not any(isinstance(side, torch.Tensor) for side in (x, y)):
+        return None
+    values = kernel.keyed_parameters().values()
+    tensors = [value.tensor if isinstance(value, Tracked) else None for value in values]
+    if not any(getattr(part, "requires_grad", False) for part in (x, y, *tensors)):
+        return None
+    kernel.require_host(x, y)
+    z = None if y is None or y is x else _tensor(kernel, "Z", y)
+    return _Call.apply(kernel, same, diag, _tensor(kernel, "X", x), z, *tensors)
+
+
+def _tensor(kernel: Any, name: str, values: Any) -> torch.Tensor:
+    return values if isinstance(values, torch.Tensor) else torch.tensor(kernel.inputs(name, values))
+
+
+class _Call(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, kernel: Any, same: Any, diag: Any, x: Any, z: Any, *tensors: Any) -> Any:
+        ctx.kernel, ctx.diag = kernel, diag
+        ctx.save_for_backward(x, z, *tensors)
+        return kernel(x, z, same, diag)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, cotangent: Any) -> tuple[Any, ...]:
+        x, z, *tensors = ctx.saved_tensors
+        of_x, of_z, *of_tensors = ctx.needs_input_grad[3:]
+        asked = {"X": of_x, "Z": of_z, "parameters": any(of_tensors)}
+        found = ctx.kernel.vjp(x, z, cotangent, diag=ctx.diag, wrt=filter(asked.get, asked))
+        sides = (None if side is None else torch.from_numpy(side) for side in (found.X, found.Z))
+        slopes = (
+            torch.full_like(tensors[i], found.parameters[i]) if needed else None
+            for i, needed in enumerate(of_tensors)
+        )
+        return None, None, None, *sides, *slopes
