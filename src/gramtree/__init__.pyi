@@ -38,3 +38,5 @@ from .saving import save as save
 from .solvers.solve import solve as solve
 from .solvers.solver import Solution as Solution
 from .solvers.solver import Solver as Solver
+
+__version__: str

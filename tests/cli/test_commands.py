@@ -41,7 +41,13 @@ def test_solve_a_matrix(results, capsys):
 
 @pytest.mark.parametrize(
     ("name", "kernel"),
-    [("net.toml", NET), ("ntk:net.toml", gt.NTK(NET)), ("matern:2:0.5", gt.Matern(2.0, 0.5))],
+    [
+        ("net.toml", NET),
+        ("ntk:net.toml", gt.NTK(NET)),
+        ("matern:2:0.5", gt.Matern(2.0, 0.5)),
+        ("rational-quadratic:2:0.5", gt.RationalQuadratic(2.0, 0.5)),
+        ("2*Matern(2,nu=0.5)+linear()", 2 * gt.Matern(2.0, 0.5) + gt.Linear()),
+    ],
 )
 def test_solve_with_a_kernel(results, name, kernel):
     np.save("b.npy", np.ones(100))
@@ -136,6 +142,8 @@ def test_an_estimate_does_no_work(results):
         ("solve A.npy --store A.npy", 2, "also an input"),
         ("solve digits.npz -k nope", 2, "convnet-gp"),
         ("solve digits.npz -k gaussian", 2, "needs a length scale"),
+        ("solve digits.npz -k matern:0,5", 2, "'0,5' where a number"),
+        ("solve digits.npz -k print(1)", 2, "'print'"),
         ("solve digits.npz -k deep.json", 2, "nested too deeply"),
         ("solve digits.npz -k net.toml --rows 0:999", 2, "beyond the 300"),
         ("compress A.npy --plot blocks.txt", 2, ".png"),

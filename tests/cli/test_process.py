@@ -1,11 +1,16 @@
+import inspect
 import io
+import re
 import signal
 import subprocess
 import sys
 
 import pytest
 
+import gramtree as gt
+from gramtree.cli.app import run
 from gramtree.cli.output import progress_bars
+from gramtree.kernels.architectures import ARCHITECTURES
 from gramtree.runtime import progress
 
 STUCK = """
@@ -30,6 +35,33 @@ def test_help_loads_no_numerical_library():
     assert all(name in done.stdout for name in ("demo", "solve", "kernel", "fit", "predict"))
     assert "typer" in done.stderr
     assert "numpy" not in done.stderr
+
+
+def test_help_lists_every_architecture(capsys):
+    assert run(["fit", "--help"]) == 0
+    listed = re.search(r"architecture\((.*?)\)", "".join(capsys.readouterr().out.split()))[1]
+    assert sorted(listed.split(",")) == sorted(ARCHITECTURES)
+
+
+@pytest.mark.parametrize(
+    ("command", "function", "names"),
+    [
+        ("fit", "GPRegressor", ["tol", "seed"]),
+        ("solve", "solve", ["tol", "shift"]),
+        ("compress", "compress", ["tol", "seed"]),
+    ],
+)
+def test_help_gives_the_defaults_of_the_library(command, function, names, capsys):
+    assert run([command, "--help"]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    for name in names:
+        shown = re.search(rf"--{name} .*?\[default: (.*?)\]", text)[1]
+        assert float(shown) == inspect.signature(getattr(gt, function)).parameters[name].default
+
+
+def test_version(capsys):
+    assert run(["--version"]) == 0
+    assert capsys.readouterr().out.split() == ["gramtree", gt.__version__]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")

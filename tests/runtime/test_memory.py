@@ -1,5 +1,8 @@
 """The memory budget."""
 
+import subprocess
+import sys
+
 import psutil
 import pytest
 
@@ -54,3 +57,29 @@ def test_other_processes_in_a_container_count_and_cached_files_do_not(
         counts = f"shmem 5\n{prefix}active_file {cached}\n{prefix}inactive_file {cached}\n"
         (group / "memory.stat").write_text(counts)
         assert memory.memory_budget(None) == pytest.approx(0.7 * (2e8 + 2 * cached))
+
+
+UNDER_ULIMIT = """
+import resource, sys
+import numpy as np, psutil, scipy.linalg, threadpoolctl
+from gramtree.runtime.memory import memory_budget
+
+threadpoolctl.threadpool_limits(1)
+limit = psutil.Process().memory_info().vms + int(sys.argv[1])
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+planned = np.empty(memory_budget(None), np.uint8)
+import numba
+square = np.ones((300, 300))
+print(len(planned), scipy.linalg.blas.dgemm(1.0, square, square @ square)[0, 0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space")
+def test_under_ulimit_the_libraries_get_their_share_or_the_limit_is_named():
+    def with_room(size):
+        command = [sys.executable, "-c", UNDER_ULIMIT, str(size)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    assert "MemoryError: ulimit allows" in with_room(100_000_000).stderr
+    planned, product = with_room(450_000_000).stdout.split()
+    assert (int(planned) > 50_000_000, float(product)) == (True, 300**2)

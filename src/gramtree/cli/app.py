@@ -13,6 +13,7 @@ from typing import Annotated, Any
 
 import typer
 
+from gramtree import __version__
 from gramtree.cli.compress import compress
 from gramtree.cli.demo import demo
 from gramtree.cli.fit import fit
@@ -29,9 +30,7 @@ _GRACE = 1.0  # seconds that Ctrl-C waits for compiled code to return
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print("gramtree", version("gramtree"))
+        print("gramtree", __version__)
         raise typer.Exit
 
 

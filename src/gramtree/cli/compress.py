@@ -20,11 +20,18 @@ def compress(
     tol: Annotated[
         float | None, Option(help="The relative error of products.  [default: 1e-6]")
     ] = None,
-    leaf_size: Annotated[int | None, Option(help="The most indices in a leaf.")] = None,
-    max_rank: Annotated[int | None, Option(help="The most indices in a skeleton.")] = None,
-    neighbors: Annotated[int | None, Option(help="Neighbours to find for each index.")] = None,
+    leaf_size: Annotated[
+        int | None, Option(help="The most indices in a leaf.  [default: as memory allows]")
+    ] = None,
+    max_rank: Annotated[
+        int | None, Option(help="The most indices in a skeleton.  [default: no limit]")
+    ] = None,
+    neighbors: Annotated[
+        int | None, Option(help="Neighbours to find for each index.  [default: 12]")
+    ] = None,
     budget: Annotated[
-        float | None, Option(help="The share of off-diagonal blocks to keep exactly.")
+        float | None,
+        Option(help="The share of off-diagonal blocks to keep exactly.  [default: as needed]"),
     ] = None,
     distance: Annotated[str | None, Option(help="kernel or angle.  [default: kernel]")] = None,
     plot: Annotated[

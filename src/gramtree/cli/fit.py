@@ -76,7 +76,10 @@ def fit(
     scheduler: options.Scheduler = None,
     json: options.Json = False,
 ) -> None:
-    """Fit a Gaussian process to labelled data."""
+    """Fit a Gaussian process to labelled data.
+
+    Without --kernel, vectors get a learned Matérn kernel, and images a convolutional network.
+    """
     from gramtree.cli import evaluation
     from gramtree.cli.cost import announce, estimate_cost
     from gramtree.cli.reading import Reading

@@ -8,6 +8,12 @@ from typer import Argument, Option
 
 from gramtree.data.columns import Style
 
+# Repeated here, and compared by a test, so that --help need not load the numerical libraries.
+ARCHITECTURES = (
+    *("convnet-gp", "residual-cnn-gp", "resnet-gp", "myrtle5", "myrtle7", "myrtle10"),
+    *("n1", "n2", "n3", "n5", "n6", "n7"),
+)
+
 Inputs = Annotated[
     str,
     Argument(
@@ -27,8 +33,10 @@ KernelName = Annotated[
         "--architecture",
         "-k",
         metavar="KERNEL",
-        help="An architecture such as convnet-gp, ntk:ARCHITECTURE, gaussian:LENGTHSCALE, "
-        "matern:LENGTHSCALE[:NU], or a JSON or TOML file.",
+        help=f"An architecture ({', '.join(ARCHITECTURES)}), a JSON or TOML file, or ntk: before "
+        "either; gaussian:LENGTHSCALE, matern:LENGTHSCALE[:NU], periodic:PERIOD[:LENGTHSCALE], "
+        "rational-quadratic:LENGTHSCALE[:ALPHA] or linear; or a sum or product such as "
+        "'3 * Gaussian(7) * Periodic(1.3) + Linear()'.",
     ),
 ]
 Labels = Annotated[
@@ -96,7 +104,7 @@ Method = Annotated[
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the confusion matrix, as PNG, PDF or SVG.")
 ]
-Seed = Annotated[int | None, Option(help="The seed of all random choices.")]
+Seed = Annotated[int | None, Option(help="The seed of all random choices.  [default: 0]")]
 Json = Annotated[bool, Option("--json", help="Print the results as one JSON object.")]
 
 

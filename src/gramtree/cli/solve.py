@@ -26,7 +26,7 @@ def solve(
         Path | None, Option("--output", "-o", metavar="FILE", help="Write x to this .npy file.")
     ] = None,
     kernel: options.KernelName = None,
-    shift: Annotated[float | None, Option(help="Add this to the diagonal.")] = None,
+    shift: Annotated[float | None, Option(help="Add this to the diagonal.  [default: 0]")] = None,
     tol: options.Tolerance = None,
     method: options.Method = None,
     rows: options.Rows = None,

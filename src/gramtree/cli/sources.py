@@ -11,35 +11,43 @@ import gramtree as gt
 from gramtree.cli.options import parse_names, parse_rows, parse_shape
 from gramtree.cli.output import note
 from gramtree.cli.reading import described, first_empty_cell, incomplete_rows
-from gramtree.data.columns import Columns, Style
+from gramtree.data.columns import Columns, Style, key
 from gramtree.data.encoding import Encoding
 from gramtree.data.sources import Dataset, files_read, read_dataset
 from gramtree.data.writing import check_outputs
 from gramtree.kernels.base import Kernel
+from gramtree.kernels.expression import parse_kernel
 from gramtree.matrices.base import Matrix
 from gramtree.matrices.dense import as_matrix
 
 MAX_KERNEL_FILE = 1_000_000  # bytes
+_FORMULAS = ("gaussian", "matern", "rationalquadratic", "periodic", "linear")
 
 
 def open_kernel(text: str) -> Kernel:
     """The kernel that --kernel names."""
-    name, _, argument = text.partition(":")
+    name, *numbers = text.split(":")
     if name.lower() == "ntk":
-        return gt.NTK(open_kernel(argument))  # type: ignore[arg-type]
+        return gt.NTK(open_kernel(text[len("ntk:") :]))  # type: ignore[arg-type]
     if text.lower().endswith((".json", ".toml")):
         return _read_kernel(Path(text))
-    if name.lower() not in ("gaussian", "matern"):
-        return gt.architecture(text.lower())
+    if "(" in text:
+        return parse_kernel(text)
+    if (name := key(name)) not in _FORMULAS:
+        try:
+            return gt.architecture(text.lower())
+        except ValueError as error:
+            raise ValueError(f"{error}; or {', '.join(_FORMULAS)}: see --help") from error
+    if not numbers and name != "linear":
+        raise ValueError(f"--kernel {text} needs a length scale, as in {text}:0.5")
+    return parse_kernel(f"{name}({', '.join(map(_decimal, numbers))})")
+
+
+def _decimal(text: str) -> str:
     try:
-        numbers = [float(number) for number in argument.split(":")]
+        return repr(float(text))
     except ValueError:
-        numbers = []
-    if name.lower() == "gaussian" and len(numbers) == 1:
-        return gt.Gaussian(*numbers)
-    if name.lower() == "matern" and len(numbers) in (1, 2):
-        return gt.Matern(*numbers)
-    raise ValueError(f"--kernel {text} needs a length scale, as in gaussian:0.5 or matern:0.5:2.5")
+        raise ValueError(f"--kernel has {text!r} where a number such as 0.5 belongs") from None
 
 
 def _read_kernel(path: Path) -> Kernel:

@@ -31,7 +31,7 @@ def sniff(lines: list[str], style: Style, names: Collection[str]) -> Dialect:
     cutting = [separator for separator in "\t;|," if _usual_width(splits[separator])[0] > 1]
     last = next(reversed(splits[" "].values()), [])
     spaced = any(map(NUMBER.fullmatch, last)) and not DATE.fullmatch(" ".join(last))
-    separator = max(cutting or " \t"[not spaced], key=lambda each: _usual_width(splits[each])[1])
+    separator = max(cutting or " \t"[not spaced], key=lambda each: _sense(splits[each]))
     rows, width = list(splits[separator].values()), _usual_width(splits[separator])[0]
     top = next((i for i, cells in enumerate(rows) if not _is_title(cells, width)), 0)
     named = bool(rows) and _is_header(rows[top:], style, names)
@@ -64,6 +64,12 @@ def _rows(lines: list[str], separator: str) -> Rows:
 def _usual_width(rows: Rows) -> tuple[int, int]:
     """The commonest number of cells (the later one in a tie), and how many rows have it."""
     return Counter(map(len, reversed(rows.values()))).most_common(1)[0] if rows else (0, 0)
+
+
+def _sense(rows: Rows) -> tuple[int, int]:
+    """How well a separator cuts: the characters in numbers and dates, then the regular rows."""
+    values = [c for c in chain(*rows.values()) if NUMBER.fullmatch(c) or DATE.fullmatch(c)]
+    return sum(map(len, values)), _usual_width(rows)[1]
 
 
 def _is_title(cells: list[str], width: int) -> bool:

@@ -1,13 +1,18 @@
 """How much memory a computation may plan to use."""
 
 import functools
+import importlib
 import re
 import sys
 from pathlib import Path
 
 import psutil
 
+from gramtree.runtime.threads import parallel_map, thread_count
+
 SAFE_SHARE = 0.7  # of what is free; the rest is for the interpreter and the caller
+_COMPILER_BYTES = 170_000_000  # of address space, for LLVM
+_THREAD_BYTES = 120_000_000  # for a stack, a heap, and a buffer in NumPy's and in SciPy's BLAS
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?)b?|b?)\s*", re.IGNORECASE)
@@ -53,14 +58,38 @@ def _free_memory() -> int:
 
 
 def _address_space() -> int:
-    """What `ulimit -v` and `ulimit -d` leave."""
-    room = [sys.maxsize]
+    """What `ulimit -v` and `ulimit -d` leave for arrays."""
+    room = sys.maxsize
     if sys.platform == "linux":
         process = psutil.Process()
         for kind, used in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
             if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-                room.append(limit - getattr(process.memory_info(), used))
-    return min(room)
+                _start_libraries(limit, used)
+                room = min(room, limit - getattr(process.memory_info(), used))
+    return room
+
+
+@functools.cache
+def _start_libraries(limit: int, used: str) -> None:
+    """Let the compiler, the threads and BLAS take their space before any is planned for arrays.
+
+    None of them reports that there is too little: they crash, or try again for ever.
+    """
+    import numpy as np
+    from scipy.linalg.blas import dgemm
+
+    threads = thread_count()
+    compiler = 0 if "llvmlite.binding" in sys.modules else _COMPILER_BYTES
+    needed = getattr(psutil.Process().memory_info(), used) + compiler + threads * _THREAD_BYTES
+    if needed > limit:
+        raise MemoryError(
+            f"ulimit allows {format_bytes(limit)}, and Python and the libraries need "
+            f"{format_bytes(needed)} with {threads} thread(s); raise it, or lower OMP_NUM_THREADS"
+        )
+    importlib.import_module("numba")
+    square = np.ones((1024, 1024), order="F")  # large enough that the threads overlap
+    for multiply in (np.matmul, functools.partial(dgemm, 1.0)):
+        parallel_map(functools.partial(multiply, square), [square] * threads)
 
 
 @functools.cache
