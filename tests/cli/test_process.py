@@ -39,7 +39,7 @@ def test_help_loads_no_numerical_library():
 
 def test_help_lists_every_architecture(capsys):
     assert run(["fit", "--help"]) == 0
-    listed = re.search(r"architecture\((.*?)\)", "".join(capsys.readouterr().out.split()))[1]
+    listed = re.search(r"Architectures:(.*)\.", "".join(capsys.readouterr().out.split()))[1]
     assert sorted(listed.split(",")) == sorted(ARCHITECTURES)
 
 

@@ -68,9 +68,8 @@ def test_columns_are_found_by_name_in_any_order(table):
     trained = read_dataset(table(CLEAN)).columns
     data = read_dataset(table("id,Height,WIDTH\nx,-2,1.5\n"), columns=trained)
     assert (data.inputs.tolist(), data.labels) == (VALUES[:1], None)
-    assert read_dataset(table("label,height,width\n,-2,1.5\n"), columns=trained).labelled() == [
-        False
-    ]
+    assert np.isnan(read_dataset(table("label,height,width\n,-2,1.5\n"), None, trained).labels)
+    assert read_dataset(table("x,y\n1,\n2,\n")).inputs.tolist() == [[1], [2]]
     with pytest.raises(ValueError, match=r"no column named 'height'.*'width', 'depth'"):
         read_dataset(table("width,depth\n1,2\n"), columns=trained)
 
@@ -213,6 +212,7 @@ def test_labels_keep_their_type(table, cells, expected):
         ("x\n1,5\n2,5\n", "more cells in line 2"),
         ("id,a,y\n" + "".join(f"p{i},1,2\n" for i in range(30)), "column 'id'.*--ignore"),
         ("shop,y\nnorth,1\nsouth,2\nTotal,3\n", "a row of totals; remove line 4"),
+        ("#DIV/0!,0.5\n1,2\n3,4\n", "line 1, column '1'"),
         ("a,y\n3 kg,1\n5 kg,2\n", "'3 kg' is not a finite number.*--categories"),
         ("a,y\n12%,1\n12%,2\n", "'12%' is not a finite number"),
         ("a,y\n1,0.5\n2,o.5\n3,1.5\n", "line 3, column 'y'"),

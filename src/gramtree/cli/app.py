@@ -53,7 +53,7 @@ def run(arguments: Sequence[str]) -> int:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for command in COMMANDS:
-        app.command()(command)
+        app.command(epilog=_architectures(command, arguments))(command)
     try:
         with warnings.catch_warnings(), progress_bars():
             warnings.showwarning = _show_warning
@@ -64,6 +64,16 @@ def run(arguments: Sequence[str]) -> int:
         print("Error:", _one_line(error), file=sys.stderr)
         return _exit_code(error)
     return 0
+
+
+def _architectures(command: Callable[..., None], arguments: Sequence[str]) -> str | None:
+    """The end of a command's help, if that is asked for: the list takes NumPy to load."""
+    asked = command.__name__ in arguments and not {"-h", "--help"}.isdisjoint(arguments)
+    if not (asked and "kernel" in command.__annotations__):
+        return None
+    from gramtree.kernels.architectures import ARCHITECTURES
+
+    return f"Architectures: {', '.join(ARCHITECTURES)}."
 
 
 def main() -> None:

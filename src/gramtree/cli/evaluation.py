@@ -14,7 +14,7 @@ from sklearn.metrics import confusion_matrix, r2_score
 
 from gramtree.cli.output import warn
 from gramtree.cli.pictures import check_picture, draw_confusion
-from gramtree.cli.reading import Reading, incomplete_rows
+from gramtree.cli.reading import Reading, has_target, incomplete_rows
 from gramtree.data.sources import Dataset
 from gramtree.runtime.checks import Array
 
@@ -28,14 +28,14 @@ def check_plot(plot: Path | None, model: Any) -> None:
 
 def labelled_rows(data: Dataset) -> Dataset:
     """The rows that have a label or all their targets, of which there must be some."""
-    if not (known := data.labelled()).any():
+    if not (known := has_target(data)).any():
         raise ValueError(f"no row of {data.name} has a label or target")
     return data if known.all() else data[known]
 
 
 def gaps(given: Dataset, used: Dataset, missing: str | None) -> dict[str, Any]:
     """How many of the rows `given` lack a target, and how many of those `used` an input."""
-    lacking = 0 if given.labels is None else int(np.sum(~given.labelled()))
+    lacking = 0 if given.labels is None else int(np.sum(~has_target(given)))
     treated = "rows_filled" if missing == "fill" else "rows_dropped_for_empty_cells"
     return {
         "rows_without_target": lacking or None,
@@ -66,7 +66,7 @@ def evaluate(
         targets = reading.columns.targets
         columns = _classify(model, X) if is_classifier(model) else _regress(model, targets, X, std)
     results: dict[str, Any] = {"inputs": len(X), "seconds": time.perf_counter() - start}
-    if not (known := data.labelled()).any():
+    if not (known := has_target(data)).any():
         return columns, results
     data = replace(data, inputs=np.empty((len(X), 0)))[known]
     if not is_classifier(model):

@@ -8,12 +8,6 @@ from typer import Argument, Option
 
 from gramtree.data.columns import Style
 
-# Repeated here, and compared by a test, so that --help need not load the numerical libraries.
-ARCHITECTURES = (
-    *("convnet-gp", "residual-cnn-gp", "resnet-gp", "myrtle5", "myrtle7", "myrtle10"),
-    *("n1", "n2", "n3", "n5", "n6", "n7"),
-)
-
 Inputs = Annotated[
     str,
     Argument(
@@ -33,7 +27,7 @@ KernelName = Annotated[
         "--architecture",
         "-k",
         metavar="KERNEL",
-        help=f"An architecture ({', '.join(ARCHITECTURES)}), a JSON or TOML file, or ntk: before "
+        help="An architecture from the list below, a JSON or TOML file, or ntk: before "
         "either; gaussian:LENGTHSCALE, matern:LENGTHSCALE[:NU], periodic:PERIOD[:LENGTHSCALE], "
         "rational-quadratic:LENGTHSCALE[:ALPHA] or linear; or a sum or product such as "
         "'3 * Gaussian(7) * Periodic(1.3) + Linear()'.",

@@ -41,7 +41,7 @@ def predict(
 ) -> None:
     """Predict with a model, and measure it if the labels are known."""
     from gramtree.cli import evaluation
-    from gramtree.cli.reading import Reading
+    from gramtree.cli.reading import Reading, has_target
     from gramtree.cli.sources import guard_files, open_dataset
 
     guard_files([output, plot], str(model_file), inputs, labels)
@@ -59,7 +59,7 @@ def predict(
     data = open_dataset(inputs, rows, labels, reading.columns, None, style)
     if plot is not None:
         evaluation.labelled_rows(data)
-    if not (measurable := data.labelled().any()):
+    if not (measurable := has_target(data).any()):
         data = replace(data, labels=None)
     usable, X = replace(reading, missing=style.missing).inputs(data)
     kept = data if usable.all() else data[usable]

@@ -111,6 +111,13 @@ def incomplete_rows(data: Dataset) -> Any:
     return _empty_cells(data).reshape(len(data.inputs), -1).any(axis=1)
 
 
+def has_target(data: Dataset) -> Any:
+    """Which rows have their label, or all their targets."""
+    labels = np.full(len(data.inputs), "") if data.labels is None else data.labels
+    lacking = labels == "" if labels.dtype.kind == "U" else np.isnan(labels)
+    return ~lacking.reshape(len(labels), -1).any(axis=1)
+
+
 def _empty_cells(data: Dataset) -> Array:
     """Where vectors hold NaN. In images NaN is an error."""
     return np.isnan(data.inputs) if data.inputs.ndim <= 2 else np.zeros(len(data.inputs), bool)

@@ -28,7 +28,8 @@ def sniff(lines: list[str], style: Style, names: Collection[str]) -> Dialect:
     """The dialect of a table that starts with `lines`, and whose header may hold these `names`."""
     splits = {separator: _rows(lines, separator) for separator in "\t;|, "}
     # Commas also stand inside numbers, and spaces inside text, so they come last.
-    cutting = [separator for separator in "\t;|," if _usual_width(splits[separator])[0] > 1]
+    ending = "".join(lines).rstrip()[-1:]  # a separator, if the last column is empty
+    cutting = [each for each in "\t;|," if _usual_width(splits[each])[0] > 1 or each == ending]
     last = next(reversed(splits[" "].values()), [])
     spaced = any(map(NUMBER.fullmatch, last)) and not DATE.fullmatch(" ".join(last))
     separator = max(cutting or " \t"[not spaced], key=lambda each: _sense(splits[each]))
@@ -80,13 +81,15 @@ def _is_title(cells: list[str], width: int) -> bool:
 def _is_header(rows: list[list[str]], style: Style, names: Collection[str]) -> bool:
     """Whether the first row has an expected name, words above values, or pandas' 0, 1, 2, …"""
     first, *below = rows
+    # A word among fractions is more often a bad value than a name.
+    fractions = any(parts and parts["mark"] for parts in map(NUMBER.fullmatch, first))
     for column, cell in enumerate(first):
-        cells = [
-            row[column] for row in below if row[column:] and row[column].lower() not in MISSING
-        ]
-        word = cell.lower() not in MISSING and not _is_value(cell)
-        if word and (2 * sum(map(_is_value, cells)) > len(cells) or key(cell) in names):
-            return cell not in cells
+        cells = [row[column] for row in below if row[column:]]
+        values = [_is_value(each) for each in cells if each.lower() not in MISSING]
+        word = cell.lower() not in MISSING and not _is_value(cell) and not fractions
+        asked = key(cell) in names and not cell.isdigit()
+        if cell not in cells and (asked or (word and 2 * sum(values) > len(values))):
+            return True
     counting = [str(column) for column in range(len(first))]
     if style.header is None and first == counting and first[1:] and below and "0" not in names:
         raise ValueError("starts with 0, 1, …, as names or values; give --header or --no-header")

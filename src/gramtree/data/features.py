@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -57,8 +58,7 @@ def features(table: Table, names: Sequence[str], kinds: dict[str, Kind] | None =
     """The values in these columns, with NaN for an empty cell."""
     if not names:
         raise ValueError(f"{table.path} has no columns left to read; {table.listing()}")
-    parts = [_values(table, name, (kinds or {}).get(name)) for name in names]
-    return np.column_stack(parts).astype(np.float64, copy=False)
+    return np.vstack([_values(table, name, (kinds or {}).get(name)).T for name in names]).T
 
 
 def labels(table: Table, names: Sequence[str]) -> Array:
@@ -66,8 +66,8 @@ def labels(table: Table, names: Sequence[str]) -> Array:
     texts = _each(table, names[0], str, "") if len(names) == 1 else np.array([])
     different = {*texts} - {""}
     measured = len(different) > _FEW or any(map(re.compile(r"\W*\d+[.,]\d").match, different))
-    numeric = all(map(cells.NUMBER.fullmatch, different))
-    numeric = numeric or (measured and _mostly(cells.NUMBER_LIKE.fullmatch, different - {"-"}))
+    numeric = measured and _mostly(cells.NUMBER_LIKE.fullmatch, different - {"-"})
+    numeric = numeric or all(map(cells.NUMBER.fullmatch, different))
     if not numeric or any(map(re.compile(r"0\d+|\d{16,}").fullmatch, different)):
         return texts.astype(str)
     numbers = features(table, names)
@@ -118,8 +118,10 @@ def _values(table: Table, name: str, kind: Kind | None) -> Array:
         return np.where(np.isnan(found), np.nan, found == np.arange(len(kind)))
     if kind is not None:
         return _each(table, name, partial(cells.days, order=_date_order(table, name, kind)))
-    if column.dtype.kind in "iuf" and not np.isinf(column).any():
-        return column.to_numpy()
+    with suppress(ValueError):  # plain numbers need no look at each cell
+        plain = column.dtype.kind in "iuf" or table.decimal == "."
+        if plain and not np.isinf(numbers := column.to_numpy(float, na_value=np.nan)).any():
+            return numbers
     stated = table.style.decimal is not None
     return _each(table, name, partial(cells.number, decimal=table.decimal, stated=stated))
 

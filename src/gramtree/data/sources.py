@@ -35,12 +35,6 @@ class Dataset:
         arrays: Any = {name: each for name, each in vars(self).items() if hasattr(each, "shape")}
         return replace(self, **{name: each[rows] for name, each in arrays.items()})
 
-    def labelled(self) -> Any:
-        """Which rows have their label, or all their targets."""
-        labels = np.full(len(self.inputs), "") if self.labels is None else self.labels
-        lacking = labels == "" if labels.dtype.kind == "U" else np.isnan(labels)
-        return ~lacking.reshape(len(labels), -1).any(axis=1)
-
 
 def files_read(source: str) -> list[Path]:
     """The files that reading `source` may open, so that no output takes their place."""
