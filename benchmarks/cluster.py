@@ -17,12 +17,12 @@ def measure(A, B, workers):
     with LocalCluster(n_workers=workers, threads_per_worker=1, **options) as c, Client(c) as client:
         solver = gt.Solver(A, client=client)
         seconds, s = best_time(lambda: solver.solve(B), repeats=1)
-        tiles = solver._resources.matrix
+        tiles = solver._workspace.matrix
         product = best_time(lambda: tiles.product(B))[0]
         print(
             f"{workers} worker(s): {seconds:.1f} s, {s.iterations} iterations, residual "
             f"{s.residual:.1e}, a product {product:.2f} s, tiles held "
-            f"{[len(own) for own in tiles.holdings().values()]}",
+            f"{[len(own) for own in tiles.holdings(range(tiles.tiling.shape[0])).values()]}",
             flush=True,
         )
     return seconds

@@ -12,7 +12,7 @@ import numpy as np
 from common import best_time, mnist, unit
 
 import gramtree as gt
-from gramtree.matrices.tiled import TiledMatrix
+from gramtree.matrices.tiled import HostTiles
 
 
 def measure(A, B, repeats):
@@ -31,6 +31,6 @@ if __name__ == "__main__":
     images, labels = (part[5000:55000] for part in mnist())
     B = np.where(labels[:, None] == np.arange(10), 1.0, -1.0)
     matrix = gt.KernelMatrix(gt.architecture("convnet-gp"), images.astype(np.float32))
-    tiles, first = TiledMatrix(matrix, 2**40, sys.argv[1]), slice(0, 16_384)
+    tiles, first = HostTiles(matrix, 2**40, sys.argv[1]).leading(), slice(0, 16_384)
     measure(tiles.block(first, first).astype(np.float64), B[first], repeats=2)
     measure(tiles, B, repeats=1)

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 import gramtree as gt
 from gramtree.cli.pictures import draw_blocks
 from gramtree.hierarchy.factors.multilevel import Ranks, multilevel
-from gramtree.hierarchy.factors.panels import Target
+from gramtree.hierarchy.factors.schur import Target
 
 HERE = Path(__file__).parent
 points = np.random.default_rng(0).random((1792, 2))

@@ -16,9 +16,10 @@ from sklearn.base import clone
 from solvers.problems import residual
 
 import gramtree as gt
+from gramtree.backends.choice import backend_for
+from gramtree.backends.cluster_tiles import ClusterTiles
+from gramtree.backends.workers import Workers
 from gramtree.cli.app import run
-from gramtree.cluster import matrices
-from gramtree.cluster.workers import Workers
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # workers cannot import the tests
 KERNEL = gt.Matern(4.0, 0.5)
@@ -71,12 +72,11 @@ def received(client):
 
 def test_workers_share_the_tiles_and_only_vectors_travel(client, rng):
     def slow(rows, cols):
-        time.sleep(0.2)
+        time.sleep(0.2 * (len(rows) > 500))
         return KERNEL(X[rows], X[cols])
 
-    remote = matrices.RemoteMatrix(gt.LazyMatrix(len(X), slow), Workers(client), "cpu")
-    A, K = matrices.ClusterMatrix(remote), KERNEL(X)
-    counts = [len(own) for own in A.holdings().values()]
+    A, K = backend_for(client=client).tiles(gt.LazyMatrix(len(X), slow), 0).leading(), KERNEL(X)
+    counts = [len(own) for own in A.holdings(range(A.tiling.shape[0])).values()]
     assert len(counts) == 2
     assert min(counts) >= sum(counts) / 4
     before = received(client)
@@ -104,11 +104,11 @@ def test_a_worker_dies_during_assembly(client, tmp_path, cluster):
 
 
 def test_a_worker_dies_during_the_solve(client, cluster, monkeypatch):
-    calls, holdings = [], matrices.ClusterMatrix.holdings
+    calls, holdings = [], ClusterTiles.holdings
 
     def stale_holdings(self, pairs):
         held = holdings(self, pairs)
-        calls.append(pairs is self._tiles)
+        calls.append(isinstance(pairs, range))
         if calls[-1] and sum(calls) == 3:  # the third product finds its worker gone
             victim = client.run(os.getpid)[max(held, key=lambda worker: len(held[worker]))]
             process = next(process for process in cluster.processes if process.pid == victim)
@@ -116,7 +116,7 @@ def test_a_worker_dies_during_the_solve(client, cluster, monkeypatch):
             process.wait()
         return held
 
-    monkeypatch.setattr(matrices.ClusterMatrix, "holdings", stale_holdings)
+    monkeypatch.setattr(ClusterTiles, "holdings", stale_holdings)
     s = gt.solve(gt.KernelMatrix(KERNEL, X), B, method="multilevel", client=client)
     assert len(client.nthreads()) == 1
     assert residual(KERNEL(X), s.x, B) <= 1e-6
@@ -149,6 +149,21 @@ def test_commands_take_an_address_and_workers_fill_one_store(client, tmp_path, m
     assert (fitted["entries"], predicted["errors"]) == (1100, 0)  # the diagonal
 
 
+def test_tasks_are_sized_to_the_workers_memory(client, monkeypatch):
+    limit, sizes, start = 100_000_000, [], Workers.start
+    info = {"workers": {"worker": {"memory_limit": limit, "nthreads": 1}}}
+
+    def watched(self, function, items, *shared):
+        sizes.extend(len(item) for item in items if isinstance(item, list))
+        return start(self, function, items, *shared)
+
+    monkeypatch.setattr(client, "scheduler_info", lambda **_: info)
+    monkeypatch.setattr(Workers, "start", watched)
+    A = backend_for(client=client).tiles(gt.KernelMatrix(KERNEL, X[:2000]), 0).leading()
+    np.testing.assert_allclose(A.product(B[:2000]), KERNEL(X[:2000]) @ B[:2000], rtol=1e-12)
+    assert max(sizes) * 8 * A.side**2 <= limit / 10
+
+
 def test_an_error_on_a_worker_reaches_the_caller(client):
     def spoilt(rows, cols):
         return np.eye(1500)[np.ix_(rows, cols)] * (np.nan if min(len(rows), len(cols)) > 700 else 1)
@@ -158,7 +173,7 @@ def test_an_error_on_a_worker_reaches_the_caller(client):
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr("gramtree.cluster.workers.CONNECT_SECONDS", 1)
+    monkeypatch.setattr("gramtree.backends.workers.CONNECT_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = "tcp://{}:{}".format(*closed.getsockname())

@@ -31,7 +31,7 @@ def test_few_entries_classify_as_well_as_all(classes):
 def test_the_order_puts_the_boundary_first(rng):
     X, y = sectors(4000, 2, 0)
     Y, shift = 2.0 * y[:, None] - 1, np.full(4000, 1e-8)
-    order = subset.hardest_first(gt.KernelMatrix(KERNEL, X), Y, shift, 125, rng)
+    order = subset.hardest_first(gt.Solver(gt.KernelMatrix(KERNEL, X), shift), Y, False, rng)
     distances = np.abs(X[order, 0] - X[order, 1])
     assert distances[200:1000].mean() < 0.2 * distances[2000:].mean()
 
@@ -42,17 +42,21 @@ def test_labels_without_a_pattern_keep_every_input(rng):
 
 
 def test_entries_are_counted_and_a_store_keeps_the_subsets(tmp_path, monkeypatch):
-    counted, block = [], gt.Matern.block
+    counted = []
 
-    def counting(self, X, Z, *rest):
-        counted.append(len(X) * (len(X) + 1) // 2 if Z is None else len(X) * len(Z))
-        return block(self, X, Z, *rest)
+    def counting(method):
+        def count(self, X, Z, *rest):
+            counted.append(len(X) * (len(X) + 1) // 2 if Z is None else len(X) * len(Z))
+            return method(self, X, Z, *rest)
 
-    monkeypatch.setattr(gt.Matern, "block", counting)
+        return count
+
+    for name in "block", "product":
+        monkeypatch.setattr(gt.Matern, name, counting(getattr(gt.Matern, name)))
     X, y = sectors(5000, 2, 0)
     settings = {"approximate": True, "store": tmp_path / "K.h5", "memory": "160MB"}
     first = gt.GPClassifier(KERNEL, **settings).fit(X, y)
-    assert first.entries_ == sum(counted) + len(X)  # and the diagonal
+    assert first.entries_ == sum(counted) + 2 * len(X)  # and the diagonal, in either order
     with pytest.raises(MemoryError, match="raise memory"):
         gt.GPClassifier(KERNEL, **settings | {"memory": "4MB"}).fit(X, y)
     again = gt.GPClassifier(KERNEL, **settings).fit(X, y)

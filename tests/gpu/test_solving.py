@@ -1,4 +1,4 @@
-"""The solvers with their arrays on a card: a stand-in always, and a real one if there is one."""
+"""The solvers with their arrays on a GPU: a stand-in always, and a real one if there is one."""
 
 import subprocess
 import sys
@@ -10,10 +10,11 @@ from solvers.problems import METHODS, exponential, lazy, residual
 
 import gramtree as gt
 from gramtree.cli.app import run
+from gramtree.matrices import base
 from gramtree.runtime import devices
 
 
-def has_card():
+def has_gpu():
     try:
         devices.require_gpu()
     except (ImportError, OSError):
@@ -21,60 +22,102 @@ def has_card():
     return True
 
 
-def pretend(monkeypatch, free_bytes=10**10):
-    standin.install(monkeypatch, free_bytes)
+def pretend(monkeypatch, memory=10**10, tile=256, capability=90):
+    monkeypatch.setattr(base, "GPU_TILE", tile)
+    return standin.install(monkeypatch, memory, capability)
 
 
 @pytest.fixture(params=["stand-in", "real"])
-def card(request, monkeypatch):
+def gpu(request, monkeypatch):
     if request.param == "stand-in":
         pretend(monkeypatch)
-    elif not has_card():
-        pytest.skip("needs an NVIDIA card")
+    elif not has_gpu():
+        pytest.skip("needs an NVIDIA GPU")
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_meets_tol(card, method, dtype, rng):
+def test_every_method_meets_tol(gpu, method, dtype, rng):
     K, B, shift = exponential(1100).astype(dtype), rng.random((1100, 3)), rng.random(1100) / 100
     s = gt.solve(lazy(K), B, shift, method=method, device="cuda")
     assert type(s.x) is np.ndarray
     assert residual(K, s.x, B, shift) <= 1e-6
 
 
-def test_a_factor_on_the_card_serves_the_host(card, rng):
+def test_a_factor_on_the_gpu_serves_the_host(gpu, rng):
     K, b = exponential(300), rng.random(300)
     factor = gt.Solver(K, device="cuda").direct()
     assert factor.logdet() == pytest.approx(np.linalg.slogdet(K)[1])
     np.testing.assert_allclose(K @ factor.solve(b), b)
 
 
-def test_an_indefinite_matrix_is_refused(card):
+def test_an_indefinite_matrix_is_refused(gpu):
     with pytest.raises(gt.NotPositiveDefiniteError):
         gt.solve(2 - np.eye(50), np.arange(50), device="cuda")
 
 
-def test_tiles_and_vectors_stay_on_the_card_while_iterating(monkeypatch, rng):
-    pretend(monkeypatch)
+def test_an_array_on_the_gpu_is_solved_where_it_lies(monkeypatch, rng):
+    state, K, b = pretend(monkeypatch), exponential(700), rng.random(700)
+    assert residual(K, gt.solve(standin.asarray(K), standin.asarray(b)).x, b) <= 1e-6
+    assert state.log["cholesky"] == 3
+    assert state.largest_down <= b.nbytes
+    K[5, 600] += 0.1
+    with pytest.raises(ValueError, match=r"not symmetric: A\[600, 5\]"):
+        gt.solve(standin.asarray(K), b)
+
+
+@pytest.mark.parametrize(
+    ("memory", "capability", "stage"),
+    [
+        (10**9, 90, "cholesky in float64"),
+        (10**9, 75, "cholesky in float32"),
+        (22_000_000, 90, "cholesky in float32"),
+        (12_000_000, 90, "multilevel"),
+    ],
+)
+def test_the_plan_follows_the_gpus_memory_and_rates(monkeypatch, rng, memory, capability, stage):
+    state, K, b = pretend(monkeypatch, memory, 128, capability), exponential(2100), rng.random(2100)
+    s = gt.solve(lazy(K), b, 1e-3, device="cuda")
+    assert [attempt.stage[: len(stage)] for attempt in s.attempts] == [stage]
+    assert residual(K, s.x, b, 1e-3) <= 1e-6
+    assert s.entries < 1.2 * K.size
+    assert state.peak <= memory
+
+
+def test_tiles_and_vectors_stay_on_the_gpu_while_iterating(monkeypatch, rng):
+    state = pretend(monkeypatch, tile=1100)
     solver = gt.Solver(exponential(2100), method="multilevel", device="cuda")
     solver.solve(B := rng.random((2100, 4)))
-    standin.gpu.down = 0
-    assert solver.solve(B).iterations > 10
-    assert standin.gpu.down < 3 * B.nbytes
+    state.reset()
+    iterations = solver.solve(B).iterations
+    assert iterations > 10
+    assert state.down < 3 * B.nbytes
+    assert state.calls < 250 * iterations
 
 
-def test_tiles_that_outgrow_the_card_spill_and_are_evaluated_once(monkeypatch, rng):
-    pretend(monkeypatch, free_bytes=40_000_000)
-    K, b = exponential(2100), rng.random(2100)
-    s = gt.solve(lazy(K), b, method="multilevel", device="cuda")
-    assert residual(K, s.x, b) <= 1e-6
-    assert s.entries < 0.8 * K.size
-    assert standin.gpu.up > s.iterations * K.nbytes / 8
+def test_tiles_make_way_for_a_complete_factor(monkeypatch, rng):
+    state, K = pretend(monkeypatch, 42_000_000, 128), exponential(2100)
+    solver = gt.Solver(lazy(K), 1e-3, "multilevel", device="cuda")
+    entries = solver.solve(rng.random(2100)).entries
+    assert solver.direct().logdet() == pytest.approx(np.linalg.slogdet(K + 1e-3 * np.eye(2100))[1])
+    assert solver.entries == entries
+    assert state.log["set"]
 
 
-def test_without_a_card_nothing_falls_back(tmp_path, capsys):
-    if has_card():
-        pytest.skip("there is a card")
+def test_a_store_is_filled_and_then_read(monkeypatch, tmp_path, rng):
+    pretend(monkeypatch)
+    K, b = exponential(600), rng.random(600)
+    for most in 2 * K.size, K.size / 2:
+        A = gt.LazyMatrix(600, lambda rows, cols: K[np.ix_(rows, cols)], name="K")
+        monkeypatch.setattr("gramtree.matrices.lazy.AFFORDABLE", 0)
+        s = gt.solve(A, b, store=tmp_path / "K.h5", device="cuda")
+        assert residual(K, s.x, b) <= 1e-6
+        assert s.entries < most
+
+
+def test_without_a_gpu_nothing_falls_back(tmp_path, capsys):
+    if has_gpu():
+        pytest.skip("there is a GPU")
     X = np.eye(3)
     for attempt in (
         lambda: gt.solve(X, X, device="cuda"),
@@ -93,4 +136,4 @@ def test_without_a_card_nothing_falls_back(tmp_path, capsys):
 def test_the_processor_path_loads_no_optional_library():
     code = "import sys, gramtree as gt; gt.solve([[1.0]], [1.0]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"cupy", "numba.cuda", "distributed", "torch"} & set(loaded)
+    assert not {"cupy", "distributed", "torch"} & set(loaded)

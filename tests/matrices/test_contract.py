@@ -2,21 +2,28 @@
 
 import numpy as np
 import pytest
+from distributed import Client
+from gpu import standin
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import gramtree as gt
+from gramtree.backends.choice import backend_for
+from gramtree.backends.gpu_tiles import GpuTiles
+from gramtree.matrices import base
 from gramtree.matrices.dense import DenseMatrix
 from gramtree.matrices.product import COMPILED_ABOVE, FEW_VECTORS
-from gramtree.matrices.tiled import TiledMatrix
+from gramtree.matrices.tiled import HostTiles
 
 KINDS = ["array", "fortran", "strided", "memmap", "float32", "lazy", "kernel"]
-KINDS += ["tiled", "spilled", "half-spilled", "store"]
+KINDS += ["tiled", "spilled", "half-spilled", "store", "leading"]
+KINDS += ["gpu", "gpu-pinned", "gpu-disk", "gpu-evaluating", "gpu-array"]
+KINDS += ["cluster", "remote"]
 SIZES = [1, 37, 1025, COMPILED_ABOVE + 3]
 
 
-def build(kind, X, K, folder):
+def build(kind, X, K, folder, cluster):
     lazy = gt.LazyMatrix(len(K), lambda rows, cols: K[np.ix_(rows, cols)])
     if kind == "memmap":
         np.save(folder / "K.npy", K)
@@ -28,11 +35,29 @@ def build(kind, X, K, folder):
         "float32": lambda: DenseMatrix(K),
         "lazy": lambda: lazy,
         "kernel": lambda: gt.KernelMatrix(gt.Gaussian(0.5), X),
-        "tiled": lambda: TiledMatrix(DenseMatrix(K), 2**30),
-        "spilled": lambda: TiledMatrix(DenseMatrix(K), 0),
-        "half-spilled": lambda: TiledMatrix(DenseMatrix(K), K.nbytes // 4),
-        "store": lambda: TiledMatrix(DenseMatrix(K), K.nbytes // 8, folder / "K.h5"),
+        "tiled": lambda: HostTiles(DenseMatrix(K), 2**30).leading(),
+        "spilled": lambda: HostTiles(DenseMatrix(K), 0).leading(),
+        "half-spilled": lambda: HostTiles(DenseMatrix(K), K.nbytes // 4).leading(),
+        "leading": lambda: HostTiles(DenseMatrix(np.pad(K, (0, 99))), 2**30).leading(len(K)),
+        "gpu": lambda: GpuTiles(lazy, 2**30, 0).leading(),
+        "gpu-pinned": lambda: GpuTiles(lazy, K.nbytes // 4, 2**30).leading(),
+        "gpu-disk": lambda: GpuTiles(lazy, K.nbytes // 4, 0).leading(),
+        "gpu-evaluating": lambda: GpuTiles(DenseMatrix(K), K.nbytes // 4, 0).leading(),
+        "gpu-array": lambda: DenseMatrix(standin.asarray(K)),
+        "gpu-kernel": lambda: gt.KernelMatrix(gt.Gaussian(0.5).cuda(), X),
+        "cluster": lambda: cluster().tiles(gt.KernelMatrix(gt.Gaussian(0.5), X), 0).leading(),
+        "remote": lambda: cluster().distribute(gt.KernelMatrix(gt.Gaussian(0.5), X)),
+        "store": lambda: HostTiles(DenseMatrix(K), K.nbytes // 8, folder / "K.h5").leading(),
     }[kind]()
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with Client(
+        n_workers=2, threads_per_worker=1, processes=False, set_as_default=False, **settings
+    ) as client:
+        yield client
 
 
 @pytest.fixture(scope="module", params=SIZES)
@@ -45,7 +70,17 @@ def points(request):
 def case(request, points, tmp_path_factory):
     X, K = points
     K = K.astype(np.float32) if request.param == "float32" else K
-    return build(request.param, X, K, tmp_path_factory.mktemp("matrix")), K
+    if request.param in ("gpu-kernel", "remote") and len(K) > COMPILED_ABOVE:
+        pytest.skip("takes long, and meets no code that the smaller sizes do not")
+
+    def cluster():
+        return backend_for(client=request.getfixturevalue("client"))
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param.startswith("gpu"):
+            standin.install(patch)
+            patch.setattr(base, "GPU_TILE", 400)
+        yield build(request.param, X, K, tmp_path_factory.mktemp("matrix"), cluster), K
 
 
 def test_size_and_diagonal(case):

@@ -10,16 +10,19 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from solvers.problems import lazy
 
 import gramtree as gt
+from gramtree.backends.host import Host
 from gramtree.matrices import assembly
-from gramtree.matrices.spill import tile_shape
-from gramtree.matrices.tiled import TiledMatrix, fill_store
+from gramtree.matrices.tiled import HostTiles
+from gramtree.matrices.tiling import Tiling
 
 N = 2100  # three tiles a side
 KERNEL = gt.Gaussian(0.5)
 X = np.random.default_rng(0).random((N, 3))
 ALL = slice(None)
+fill_store = Host().fill_store
 
 
 @pytest.fixture(scope="module")
@@ -48,8 +51,8 @@ class Interrupted(gt.KernelMatrix):
 def resume(path, K):
     """Finish the store, check it, and return the share of the triangle that was evaluated."""
     A = gt.KernelMatrix(KERNEL, X)
-    assert np.array_equal(TiledMatrix(A, K.nbytes // 4, path).block(ALL, ALL), K)
-    return A.entries / (N * (N + 1) / 2)
+    assert np.array_equal(HostTiles(A, K.nbytes // 4, path).leading().block(ALL, ALL), K)
+    return (A.entries - N) / (N * (N + 1) / 2)
 
 
 @contextmanager
@@ -104,6 +107,46 @@ def test_a_callback_is_known_by_its_entries(path):
     moved[123] += 1e-6
     with pytest.raises(ValueError, match="other data"):
         fill_store(matrix(moved), path)
+
+
+def tridiagonal(n, change=0.0):
+    K = 3 * np.eye(n) - np.eye(n, k=1) - np.eye(n, k=-1)
+    rows = np.arange(10, 270)
+    K[rows, rows + 1] = K[rows + 1, rows] = change - 1
+    return K
+
+
+@pytest.mark.parametrize("kind", [np.asarray, lazy])
+def test_no_residual_rests_on_entries_that_have_changed(path, kind, rng):
+    b = rng.random(2000)
+    gt.solve(kind(tridiagonal(2000)), b, store=path)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=r"other data \(it holds -1 at \[10, 11\], not -0.5\)"):
+        gt.solve(kind(tridiagonal(2000, 0.5)), b, store=path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("memory", [0, 10**9])
+def test_entries_that_differ_by_rounding_are_replaced(path, memory):
+    fill_store(lazy(tridiagonal(2000)), path)
+    K = tridiagonal(2000, 1e-15)
+    assert np.array_equal(HostTiles(lazy(K), memory, path).leading().block(ALL, ALL), K)
+    with h5py.File(path) as file:
+        assert np.array_equal(np.tril(file["lower"][:]), np.tril(K))
+
+
+def test_a_named_function_resumes_without_evaluating_again(path, K):
+    def named(name):
+        return gt.LazyMatrix(N, lambda rows, cols: K[np.ix_(rows, cols)], name=name)
+
+    assert fill_store(named("first"), path) > N**2 / 2
+    assert fill_store(named("first"), path) < N**2 / 20
+    for other in "second", None:
+        with pytest.raises(ValueError, match="another kernel"):
+            fill_store(named(other), path)
+    path.unlink()
+    fill_store(named(None), path)
+    assert fill_store(named("first"), path) > N**2 / 2  # the file has no name to vouch for it
 
 
 def test_other_files_are_refused_and_kept(path):
@@ -163,14 +206,14 @@ def test_a_disk_that_is_too_small_is_refused_at_once(path, stored, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
     A = gt.KernelMatrix(KERNEL, X)
     with pytest.raises(OSError, match="1 MB free") as raised:
-        TiledMatrix(A, 0, path if stored else None)
-    assert (raised.value.errno, A.entries) == (errno.ENOSPC, 0)
+        HostTiles(A, 0, path if stored else None).leading()
+    assert (raised.value.errno, A.entries) == (errno.ENOSPC, N)  # the diagonal
 
 
 KILLED_IN_MID_WRITE = """
 import itertools, os, signal, sys, numpy as np, gramtree as gt
 from gramtree.matrices.spill import TileFile
-from gramtree.matrices.tiled import fill_store
+from gramtree.backends.host import Host
 writes, write = itertools.count(), TileFile._write
 def half_write(self, position, values):
     if next(writes) == int(sys.argv[2]):
@@ -179,7 +222,7 @@ def half_write(self, position, values):
     write(self, position, values)
 TileFile._write = half_write
 X = np.random.default_rng(0).random((2100, 3))
-fill_store(gt.KernelMatrix(gt.Gaussian(0.5), X), sys.argv[1])
+Host().fill_store(gt.KernelMatrix(gt.Gaussian(0.5), X), sys.argv[1])
 """
 
 
@@ -204,6 +247,8 @@ def test_format_version_1_still_opens(path):
     shutil.copyfile(Path(__file__).with_name("store-v1.h5"), path)
     t = np.linspace(0, 1, 5)[:, None]
     A = gt.KernelMatrix(KERNEL, t)
-    np.testing.assert_allclose(TiledMatrix(A, 0, path).block(ALL, ALL), np.exp(-2 * (t - t.T) ** 2))
-    assert A.entries == 0
-    assert [tile_shape(n) for n in (1025, 50_000)] == [(3, 528, 528), (1225, 1024, 1024)]
+    np.testing.assert_allclose(
+        HostTiles(A, 0, path).leading().block(ALL, ALL), np.exp(-2 * (t - t.T) ** 2)
+    )
+    assert A.entries == 5  # the diagonal
+    assert [Tiling.of(n).shape for n in (1025, 50_000)] == [(3, 528, 528), (1225, 1024, 1024)]

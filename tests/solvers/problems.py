@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 import gramtree as gt
 
-METHODS = ["auto", "cholesky", "multilevel", "gofmm"]
+METHODS = ["auto", "cholesky", "multilevel", "gofmm", "vecchia"]
 
 
 def exponential(n, dimensions=8, seed=0):

@@ -102,7 +102,23 @@ def test_entries_are_those_that_the_callback_counts(method, rng):
         return K[np.ix_(rows, cols)]
 
     s = gt.solve(gt.LazyMatrix(2100, block), rng.random(2100), 0.1, method=method)
-    assert s.entries == sum(asked) < 0.85 * K.size
+    assert s.entries == sum(asked) < 1.2 * K.size
+
+
+@each_method
+def test_a_single_entry_above_the_diagonal_counts(method, rng):
+    K, b = exponential(2100), rng.random(2100)
+    K[3, 2000] += 5e-6
+    assert residual(K, gt.solve(lazy(K), b, method=method, tol=1e-9).x, b) <= 1e-9
+    K[3, 2000] += 0.1
+    with pytest.raises(ValueError, match=r"not symmetric: A\[2000, 3\]"):
+        gt.solve(lazy(K), b, method=method)
+
+
+def test_of_a_slow_function_only_the_lower_triangle_is_read(monkeypatch, rng):
+    monkeypatch.setattr("gramtree.matrices.lazy.AFFORDABLE", 0)
+    K = exponential(2100)
+    assert gt.solve(lazy(K), rng.random(2100), 0.1).entries < 0.85 * K.size
 
 
 @each_method
@@ -126,7 +142,7 @@ def test_entries_beyond_memory_go_to_disk(method, rng):
     s = gt.solve(lazy(K), B, method=method, memory="16MB")
     assert s.method == "multilevel"
     assert residual(K, s.x, B) <= 1e-6
-    assert s.entries < 0.7 * K.size
+    assert s.entries < 1.1 * K.size
 
 
 @pytest.mark.slow

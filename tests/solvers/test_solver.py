@@ -1,18 +1,20 @@
 """The reusable solver, and the choice of method."""
 
+import functools
+
 import numpy as np
 import pytest
 from solvers.problems import METHODS, error, exponential, gaussian, lazy, residual
 
 import gramtree as gt
-from gramtree.solvers import ladder
+from gramtree.solvers import methods, plan
 
 
 @pytest.fixture
 def small_is_1000(monkeypatch):
     """Brings the sizes at which `auto` changes method within the reach of dense references."""
-    monkeypatch.setattr(ladder, "ROWS_PER_COLUMN", 100)
-    monkeypatch.setattr(ladder, "SMALL", 1000)
+    monkeypatch.setattr(plan, "ROWS_PER_COLUMN", 100)
+    monkeypatch.setattr(plan, "SMALL", 1000)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -84,3 +86,56 @@ def test_an_interrupted_solver_can_go_on(rng):
     with pytest.raises(KeyboardInterrupt):
         solver.solve(b)
     assert residual(K, solver.solve(b).x, b) <= 1e-6
+
+
+@pytest.mark.parametrize("n", [300, 4700])
+@pytest.mark.parametrize("use", ["solve", "whiten", "quadratic", "gram"])
+def test_the_direct_factor_checks_what_it_is_given(n, use):
+    factor = getattr(direct_factor(n), use)
+    for length in n - 1, n + 1, 2 * n:
+        with pytest.raises(ValueError, match=rf"B must have shape \({n},\)"):
+            factor(np.ones(length))
+    with pytest.raises(ValueError, match="B holds NaN"):
+        factor(np.full(n, np.nan))
+
+
+@functools.cache
+def direct_factor(n):
+    return gt.Solver(np.eye(n, dtype=np.float32), method="cholesky").direct()
+
+
+def test_attempts_tell_each_stage_and_are_logged(caplog, rng):
+    K, b = gaussian(700) + 1e-9 * np.eye(700), rng.random(700)
+    with caplog.at_level("INFO", "gramtree"):
+        s = gt.solve(K, K @ b, method="multilevel")
+    first, *_, last = s.attempts
+    assert (first.reason, last.reason) == ("float32 arithmetic is too coarse", "converged")
+    assert {attempt.method for attempt in s.attempts} == {"multilevel"}
+    assert sum(attempt.iterations for attempt in s.attempts) == s.iterations
+    assert min(last.seconds, last.bytes) > 0
+    for attempt in s.attempts:
+        assert f"{attempt.stage}: {attempt.reason}" in caplog.text
+
+
+def test_a_stage_that_runs_out_of_memory_is_named_and_the_next_takes_over(monkeypatch, rng):
+    def refuse(*_):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(plan, "ROWS_PER_COLUMN", 10)
+    monkeypatch.setattr(methods.Multilevel, "build", refuse)
+    s = gt.solve(exponential(500), rng.random(500))
+    assert [(a.method, a.reason) for a in s.attempts] == [
+        ("multilevel", "out of memory: no room"),
+        ("cholesky", "converged"),
+    ]
+    with pytest.raises(MemoryError, match="no room"):
+        gt.solve(exponential(500), rng.random(500), method="multilevel")
+
+
+def test_kept_tiles_make_way_for_the_direct_factor(caplog, rng):
+    K = exponential(2500)
+    solver = gt.Solver(lazy(K), 0.01, "multilevel", memory="50MB")
+    entries = solver.solve(rng.random(2500)).entries
+    assert solver.direct().logdet() == pytest.approx(np.linalg.slogdet(K + 0.01 * np.eye(2500))[1])
+    assert solver.entries == entries
+    assert "go to a temporary file" in caplog.text

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from solvers.problems import error, exponential, gaussian, lazy, with_spectrum
 
 import gramtree as gt
-from gramtree.hierarchy.factors.cholesky import cholesky, cholesky_bytes
 from gramtree.hierarchy.factors.multilevel import Ranks, multilevel
-from gramtree.hierarchy.factors.panels import Target
 from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
+from gramtree.hierarchy.factors.schur import Target
 from gramtree.matrices.dense import DenseMatrix
 from gramtree.solvers.krylov import Goal, block_cg, norms
 from gramtree.solvers.survey import survey
@@ -29,18 +28,20 @@ def iterations(K, B, precondition, patience=2000):
 @pytest.mark.parametrize("n", [1, 256, 257, 1400])
 def test_cholesky_is_lapacks(n, rng):
     K, B, shift = exponential(n), rng.random((n, 3)), rng.random(n) / 10
-    A, factor = lazy(K), cholesky(lazy(K), shift)
+    factor = gt.Solver(lazy(K), shift, "cholesky").direct()
     L = np.linalg.cholesky(K + np.diag(shift))
     assert error(factor.whiten(B), np.linalg.solve(L, B)) < 1e-11
     assert error(factor.solve(B[:, 0]), np.linalg.solve(L @ L.T, B[:, 0])) < 1e-10
     assert factor.logdet() == pytest.approx(2 * np.log(L.diagonal()).sum(), rel=1e-12)
-    assert factor.nbytes <= cholesky_bytes(A.n, np.float64)
+    assert error(factor.quadratic(B), np.diag(B.T @ np.linalg.solve(L @ L.T, B))) < 1e-10
+    assert error(factor.gram(B), B.T @ np.linalg.solve(L @ L.T, B)) < 1e-10
+    assert factor.nbytes <= 4 * n * (n + 512)
 
 
-def test_cholesky_names_the_row_at_which_it_fails():
+def test_a_repeated_row_leaves_no_direct_factor():
     points = np.r_[:400, 17]
-    with pytest.raises(gt.NotPositiveDefiniteError, match="row 400"):
-        cholesky(DenseMatrix(exponential(400)[np.ix_(points, points)]))
+    with pytest.raises(gt.NotPositiveDefiniteError, match="singular"):
+        gt.Solver(exponential(400)[np.ix_(points, points)]).direct()
 
 
 @given(

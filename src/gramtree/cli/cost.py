@@ -1,63 +1,100 @@
-"""The time and memory that a fit will take, from a short trial of the kernel."""
+"""The time and memory that a fit will take, from short trials on the device that will do it."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gramtree.cli.output import format_seconds, note
+from gramtree.backends.base import Backend
+from gramtree.backends.host import Host
+from gramtree.cli.output import note
 from gramtree.gp.defaults import default_kernel, in_working_precision
 from gramtree.kernels.base import Kernel
+from gramtree.kernels.matrix import KernelMatrix
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
-from gramtree.runtime.memory import format_bytes, memory_budget
-from gramtree.runtime.threads import thread_count
-from gramtree.solvers.placement import Placement
+from gramtree.runtime.devices import moved
+from gramtree.runtime.memory import format_bytes
+from gramtree.runtime.progress import format_seconds
+from gramtree.solvers.plan import plan
+from gramtree.solvers.survey import Survey
+from gramtree.solvers.workspace import Workspace
 
 _TRIAL_SECONDS = 0.1
 _LONG_SECONDS = 10
-_ITERATION_FLOPS = 6000  # for each entry, over a whole iterative solve; measured on CNN-GPs
+_COLUMNS = 16  # right-hand sides of a typical fit
+_SHIFT = 0.01  # of the mean diagonal, for a noise that is not yet known
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Of the exact method, for a matrix that does not compress."""
+    """Of an exact fit with the first stage of its plan, apart from learning parameters.
 
+    Attributes:
+        matrix_bytes: of the entries that are kept.
+        overflow_bytes: those of them that do not fit in `memory_bytes` beside the factor.
+    """
+
+    device: str
+    method: str
     entries: int
     kernel_seconds: float
     solve_seconds: float
     matrix_bytes: int
+    factor_bytes: int
+    memory_bytes: int
+    overflow_bytes: int
 
 
 def estimate_cost(
-    kernel: Kernel | None, X: Array, n: int, tests: int, placement: Placement
+    kernel: Kernel | None, X: Array, n: int, tests: int, backend: Backend, memory: Any = None
 ) -> Cost:
     """The cost of fitting n inputs like X, and of predicting `tests` more.
 
-    A worker's thread counts as one of this processor's. The solve is timed on the processor.
+    A cluster's threads count as this processor's.
     """
-    sample = X[:: max(len(X) // 2048, 1)]
-    trial_kernel = default_kernel(sample) if kernel is None else kernel
+    sample = X[:: max(len(X) // 8192, 1)]
+    kernel = default_kernel(sample) if kernel is None else kernel
+    dtype = in_working_precision(kernel, kernel.inputs("X", sample[:64])).dtype
+    inputs = (X if n == len(X) else X[np.arange(n) % len(X)]).astype(dtype, copy=False)
+    workspace = Workspace(KernelMatrix(kernel.cpu(), inputs), backend, memory, None, 0)
+    matrix, on_gpu = workspace.source, backend.xp is not np
+
+    def entries(size: int) -> None:
+        moved(matrix.view(slice(size), slice(-size, None))[:1])  # waits for a GPU
+
     with progress.task("Compiling the kernel"):
-        sample = in_working_precision(trial_kernel, trial_kernel.inputs("X", sample))
-        trial_kernel = trial_kernel.to("cuda" if placement.on_card else "cpu")
-        trial_kernel(sample[:1], sample[-2:])
-    triangle = n * (n + 1) // 2
-    size, seconds = _trial(
-        lambda size: trial_kernel(sample[:size], sample[: -size - 1 : -1]), len(sample)
-    )
-    entries = triangle + n * tests
-    kernel_seconds = entries * seconds / size**2
-    if placement.workers:
-        kernel_seconds *= thread_count() / placement.workers.threads()
-    square = np.ones((min(n, 1024),) * 2)
-    size, seconds = _trial(lambda size: square[:size, :size] @ square[:size, :size], len(square))
-    flops = min(n**3 / 3, _ITERATION_FLOPS * n**2)
+        entries(1)
+    size, seconds = _trial(entries, min(n, 2 * matrix.side))
+    own = backend.rates if on_gpu else Host().rates  # of this process alone
+    entry_seconds = seconds / size**2 * own.entry_flops / backend.rates.entry_flops
+    problem = workspace.problem(_SHIFT * float(matrix.view(slice(1), slice(1))[0, 0]), _COLUMNS)
+    if kernel.costly:  # a sample would take long, and show nothing
+        problem = replace(problem, survey=lambda: Survey.of_full_rank(matrix))
+    stage = plan(problem)[0]
+    count = int(problem.triangle) * stage.keep + n * tests
+    solve_seconds = stage.seconds - stage.keep * problem.evaluation_seconds
     return Cost(
-        entries, kernel_seconds, flops * seconds / (2 * size**3), triangle * sample.itemsize
+        device="cuda" if on_gpu else "cpu",
+        method=str(stage.method),
+        entries=count,
+        kernel_seconds=count * entry_seconds,
+        solve_seconds=solve_seconds * own.flops64 / _flops(backend.xp, min(n, matrix.side)),
+        matrix_bytes=int(problem.triangle) * dtype.itemsize * stage.keep,
+        factor_bytes=stage.nbytes,
+        memory_bytes=workspace.memory,
+        overflow_bytes=stage.overflow,
     )
+
+
+def _flops(xp: Any, side: int) -> float:
+    """The rate of a float64 matrix product."""
+    square = xp.ones((side, side))
+    moved((square @ square)[:1])  # loads the library
+    size, seconds = _trial(lambda m: moved((square[:m, :m] @ square[:m, :m])[:1]), side)
+    return 2 * size**3 / seconds
 
 
 def _trial(work: Callable[[int], Any], largest: int) -> tuple[int, float]:
@@ -72,17 +109,19 @@ def _trial(work: Callable[[int], Any], largest: int) -> tuple[int, float]:
         size = min(2 * size, largest)
 
 
-def announce(cost: Cost, memory: str | None, approximate: bool = False) -> None:
+def announce(cost: Cost, approximate: bool = False) -> None:
     """Tell the user what to expect, if that is a long wait."""
-    seconds, budget = cost.kernel_seconds + cost.solve_seconds, memory_budget(memory)
+    seconds = cost.kernel_seconds + cost.solve_seconds
     if seconds < _LONG_SECONDS:
         return
-    expected = f"about {format_seconds(seconds)} and {format_bytes(cost.matrix_bytes)}"
+    size = format_bytes(cost.matrix_bytes + cost.factor_bytes)
+    expected = f"about {format_seconds(seconds)} and {size}"
     if approximate:
         note(
             f"Estimate: an exact fit would take {expected}; this usually takes 10% to 50% of that."
         )
-    elif cost.matrix_bytes > budget:
-        note(f"Estimate: {expected}, partly on disk, as memory is {format_bytes(budget)}.")
+    elif cost.overflow_bytes:
+        where = "outside the GPU" if cost.device == "cuda" else "on disk"
+        note(f"Estimate: {expected}, of which {format_bytes(cost.overflow_bytes)} {where}.")
     else:
-        note(f"Estimate: {expected} for the matrix.")
+        note(f"Estimate: {expected}.")

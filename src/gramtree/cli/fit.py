@@ -80,12 +80,12 @@ def fit(
 
     Without --kernel, vectors get a learned Matérn kernel, and images a convolutional network.
     """
+    from gramtree.backends.choice import backend_for
     from gramtree.cli import evaluation
     from gramtree.cli.cost import announce, estimate_cost
     from gramtree.cli.reading import Reading
     from gramtree.cli.sources import guard_files, open_dataset, open_kernel, require_table
     from gramtree.data.columns import Columns
-    from gramtree.solvers.placement import Placement
 
     if output is None and test is None and not estimate:
         raise ValueError("give --output to keep the model, --test to measure it, or both")
@@ -115,10 +115,10 @@ def fit(
         test_data = evaluation.labelled_rows(test_given)
         test_rows, test_inputs = reading.inputs(test_data)
     sizes = len(X) * (1 + flip), len(test_inputs) if test else 0
-    cost = estimate_cost(model.kernel, X, *sizes, Placement(device, scheduler))
+    cost = estimate_cost(model.kernel, X, *sizes, backend_for(device, scheduler), memory)
     if estimate:
         return report(asdict(cost), json)
-    announce(cost, memory, approximate)
+    announce(cost, approximate)
 
     start = time.perf_counter()
     model.fit(X, y)

@@ -41,28 +41,27 @@ def kernel(
     """Compute a kernel matrix into a file that --store can use, or into a .npy file."""
     import numpy as np
 
+    from gramtree.backends.choice import backend_for
     from gramtree.cli.cost import announce, estimate_cost
     from gramtree.cli.sources import guard_files, open_matrix
-    from gramtree.matrices.tiled import fill_store
     from gramtree.runtime.memory import require_room
-    from gramtree.solvers.placement import Placement
 
     guard_files([output], inputs, kernel=kernel)
     if output.suffix.lower() in _OTHER_FORMATS:
         raise ValueError(f"the matrix is written as .h5 or .npy, so --output cannot be {output}")
     style = options.parse_style(header, decimal, dates)
     matrix: Any = open_matrix(inputs, kernel, rows, float32, shape, scale, ignore, style)
-    placement = Placement(device, scheduler)
-    matrix = placement.local(matrix)
-    cost = estimate_cost(matrix.kernel, matrix.X, matrix.n, 0, placement)
-    announce(replace(cost, solve_seconds=0), None)
+    backend = backend_for(device, scheduler)
+    matrix = backend.place(matrix)
+    cost = estimate_cost(matrix.kernel, matrix.X, matrix.n, 0, backend)
+    announce(replace(cost, solve_seconds=0, factor_bytes=0, overflow_bytes=0))
     start = time.perf_counter()
     if output.suffix.lower() == ".npy":
         require_room(f"{output}, unlike a .h5 file,", matrix.n**2 * matrix.dtype.itemsize)
         with atomic(output) as file:
-            np.save(file, placement.shared_out(matrix).block(slice(None), slice(None)))
+            np.save(file, backend.distribute(matrix).block(slice(None), slice(None)))
     else:
-        fill_store(placement.shared_out(matrix), output)
+        backend.fill_store(matrix, output)
     results = {
         "n": matrix.n,
         "precision": matrix.dtype.name,

@@ -30,7 +30,7 @@ def _line(key: str, value: Any) -> tuple[str, str]:
 
     name = key.replace("_", " ")
     if key.endswith("seconds"):
-        return name.replace("seconds", "time"), format_seconds(value)
+        return name.replace("seconds", "time"), progress.format_seconds(value)
     if key.endswith("bytes"):
         return name.replace("bytes", "size"), format_bytes(value)
     if key.endswith(("accuracy", "error_rate", "share")):
@@ -47,13 +47,6 @@ def _text(value: Any) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
     return str(value) if str(value).isprintable() else repr(value)
-
-
-def format_seconds(seconds: float) -> str:
-    """A duration in the unit that suits it."""
-    if seconds < 120:
-        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def note(text: str) -> None:

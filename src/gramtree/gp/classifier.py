@@ -1,7 +1,6 @@
 """Classification by Gaussian-process regression on targets of ±1."""
 
 import os
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +16,6 @@ from gramtree.gp.posterior import Posterior, new_solver, solve_with_enough_noise
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
-from gramtree.matrices.base import Matrix
-from gramtree.matrices.tiled import TiledMatrix
 from gramtree.runtime.checks import Array
 from gramtree.solvers.solver import Solver
 
@@ -108,27 +105,15 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self, kernel: Kernel, data: Observations, shift: Array
     ) -> tuple[Array, Solver, int]:
         """The rows that suffice, a solver that has their entries, and how many were evaluated."""
-        settings = self._settings()
-        placement = settings.placement()
-        half = placement.budget(settings.memory, len(data.X)) // 2  # for tiles; and for the rest
-        # The entries are kept here, so the workers have no part in the solves.
-        settings = replace(settings, memory=half, client=None)
-        settings = settings if placement.on_card else replace(settings, device="cpu")
-        given = placement.local(KernelMatrix(kernel, data.X))
-        rank = subset.first_rank(given.n, 2 * half, self.store is not None)
-        order = subset.hardest_first(placement.shared_out(given), data.Y, shift, rank, self._rng())
-        ordered, Y = placement.local(KernelMatrix(kernel, data.X[order])), data.Y[order]
+        given = new_solver(KernelMatrix(kernel, data.X), shift, self._settings())
+        order = subset.hardest_first(given, data.Y, self.store is not None, self._rng())
+        ordered, Y = self._solver(kernel, data[order], shift[order]), data.Y[order]
 
-        def solver(block: Matrix) -> Solver:
-            return new_solver(block, shift[order[: block.n]], settings)
+        def weights(block: Solver) -> Array:
+            return solve_with_enough_noise(block, Y[: block.n], _TRIAL_TOL, data.noise is None)[1].x
 
-        def weights(block: Matrix) -> Array:
-            arguments = Y[: block.n], _TRIAL_TOL, data.noise is None
-            return solve_with_enough_noise(solver(block), *arguments)[1].x
-
-        tiles = TiledMatrix(placement.shared_out(ordered), half, self.store, complete=False)
-        block = subset.enough_rows(tiles, Y, weights)
-        return order[: block.n], solver(block), given.entries + ordered.entries
+        block = subset.enough_rows(ordered, Y, weights)
+        return order[: block.n], block, given.entries + ordered.entries
 
     def decision_function(self, X: Any) -> Array:
         """The posterior mean of the ±1 targets: (m, classes), or (m,) for the second of two."""

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -123,7 +123,7 @@ class GaussianProcess(BaseEstimator):
     def _inputs(self, X: Any) -> Array:
         """New inputs, treated as the training inputs were."""
         check_is_fitted(self)
-        self._posterior.settings = replace(self._posterior.settings, **self._hardware())
+        self._posterior.use(**self._hardware())
         X = validate_data(self, X, reset=False, **ARRAYS)
         if X.shape[1:] != self.input_shape_:
             raise ValueError(
@@ -140,8 +140,8 @@ class GaussianProcess(BaseEstimator):
         return Settings(tol, self.method, self.memory, seed, **self._hardware())
 
     def _hardware(self) -> dict[str, Any]:
-        on_card = self.kernel is not None and self.kernel.device == "cuda"
-        return {"device": "cuda" if on_card else self.device, "client": self.client}
+        on_gpu = self.kernel is not None and self.kernel.device == "cuda"
+        return {"device": "cuda" if on_gpu else self.device, "client": self.client}
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self._settings().seed)

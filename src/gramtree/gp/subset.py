@@ -9,52 +9,46 @@ from collections.abc import Callable
 import numpy as np
 
 from gramtree.gp.calibration import per_class
-from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
-from gramtree.matrices.base import TILE, Matrix, tiles
-from gramtree.matrices.tiled import TiledMatrix
+from gramtree.matrices.base import TILE, tiles
 from gramtree.runtime.checks import Array
-from gramtree.runtime.memory import format_bytes
-from gramtree.runtime.threads import spans
+from gramtree.solvers.solver import Solver
 
 FEWEST_ROWS = 4 * TILE  # with fewer, next to nothing would be saved
 _RANK, _ROWS_PER_PIVOT = 1024, 32
-_PIVOT_BYTES = 10  # for each row
 _DOUBTFUL = 0.5  # a margin; that of a perfect prediction is 2
 _FEW = 0.03  # the share of a batch that may be doubtful
 _GROWTH = 0.1  # the least share of the subset that a batch adds, which bounds the solves' cost
 
 
-def first_rank(n: int, memory: int, stored: bool) -> int:
-    """That of the low-rank model. It decides the order, which a store must find unchanged."""
-    rank, fitting = min(_RANK, n // _ROWS_PER_PIVOT), max(memory // (_PIVOT_BYTES * n), 1)
-    if stored and fitting < rank:
-        needed = format_bytes(_PIVOT_BYTES * n * rank)
-        raise MemoryError(f"approximate with a store needs {needed} for {n:,} inputs; raise memory")
-    return min(rank, fitting)
+def hardest_first(solver: Solver, Y: Array, stored: bool, rng: np.random.Generator) -> Array:
+    """An order of the rows: the pivots, which cover the easy ones, then the others by margin.
 
-
-def hardest_first(
-    matrix: Matrix, Y: Array, shift: Array, rank: int, rng: np.random.Generator
-) -> Array:
-    """An order of the rows: the pivots, which cover the easy ones, then the others by margin."""
-    pivots, L, unexplained = pivoted_cholesky(matrix, rank, 0.0, rng)
-    ridge = (unexplained.mean() + shift.mean()) * np.eye(len(pivots))
+    If it is to be `stored`, the order must not depend on the memory.
+    """
+    rank = min(_RANK, solver.n // _ROWS_PER_PIVOT)
+    if stored and solver.most_pivots < rank:
+        raise MemoryError(
+            f"approximate with a store needs {rank / solver.most_pivots:.1f} times the memory "
+            f"for {solver.n:,} inputs; raise memory"
+        )
+    pivots, L, unexplained = solver.pivoted_cholesky(min(rank, solver.most_pivots), rng)
+    ridge = (unexplained.mean() + solver.shift.mean()) * np.eye(len(pivots))
     margins = _margins(L @ np.linalg.solve(L.T @ L + ridge, L.T @ Y), Y)
     margins[pivots] = -np.inf
     return np.argsort(margins, kind="stable")
 
 
-def enough_rows(entries: TiledMatrix, Y: Array, solve: Callable[[Matrix], Array]) -> Matrix:
-    """The leading block that suffices. `solve` gives the weights for any leading block."""
-    side = tiles(entries.n)[0].stop
-    known = entries.leading(side)
-    while known.n < entries.n:
+def enough_rows(whole: Solver, Y: Array, solve: Callable[[Solver], Array]) -> Solver:
+    """The solver of the leading block that suffices. `solve` gives the weights for any such."""
+    side = tiles(whole.n)[0].stop
+    known = whole.leading(side)
+    while known.n < whole.n:
         weights = solve(known)
-        wider = entries.leading(known.n + side * max(int(_GROWTH * known.n / side), 1))
+        wider = whole.leading(known.n + side * max(int(_GROWTH * known.n / side), 1))
         batch = slice(known.n, wider.n)
-        scores = sum(wider.view(batch, cols) @ weights[cols] for cols in spans(known.n, side))
+        scores = wider.multiply(np.pad(weights, ((0, wider.n - known.n), (0, 0))))[batch]
         known = wider
-        if np.mean(_margins(np.asarray(scores), Y[batch]) < _DOUBTFUL) <= _FEW:
+        if np.mean(_margins(scores, Y[batch]) < _DOUBTFUL) <= _FEW:
             break
     return known
 

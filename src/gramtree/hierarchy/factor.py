@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gramtree.runtime.checks import Array, vectors
-from gramtree.runtime.devices import moved
+from gramtree.runtime.devices import moved, namespace, real_array_in_place
 
 
 class Factor(ABC):
@@ -35,11 +35,19 @@ class Factor(ABC):
         return self.precondition(self.columns(B)).reshape(np.shape(B))
 
     def quadratic(self, B: Any) -> Array:
-        """bᵀ·M⁻¹·b for each column b of B."""
-        columns = self.columns(B)
-        return moved(np.einsum("ij,ij->j", columns, self.precondition(columns)))
+        """bᵀ·M⁻¹·b for each column b of B, on the host."""
+        return moved(np.einsum("ij,ij->j", *self._halves(self.columns(B))))
+
+    def gram(self, B: Any) -> Array:
+        """Bᵀ·M⁻¹·B, on the host."""
+        left, right = self._halves(self.columns(B))
+        return moved(left.T @ right)
 
     def columns(self, B: Any) -> Array:
-        """B as float64 columns, or an error saying why it does not fit."""
-        values = vectors("B", B, self.n)
-        return values.reshape(self.n, -1).astype(np.float64, copy=False)
+        """B as float64 columns, where it lies, or an error saying why it does not fit."""
+        values = vectors("B", B, self.n, real_array_in_place)
+        return values.reshape(self.n, values.size // self.n).astype(np.float64, copy=False)
+
+    def _halves(self, B: Array) -> tuple[Array, Array]:
+        """Two arrays for which leftᵀ·right = Bᵀ·M⁻¹·B."""
+        return B, moved(self.solve(B), namespace(B))

@@ -8,11 +8,11 @@ import numpy as np
 
 from gramtree.kernels.fused import Fused
 from gramtree.kernels.parameters import Parametrised
-from gramtree.matrices.base import TILE, index_sets, tiles
+from gramtree.matrices.base import index_sets, tile_side, tiles
 from gramtree.matrices.product import tiled_product
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array, real_array, require_finite, working_dtype
-from gramtree.runtime.devices import moved, namespace, on_device
+from gramtree.runtime.devices import moved, namespace
 from gramtree.runtime.threads import spans
 
 DOUBLE = np.dtype(np.float64)
@@ -100,17 +100,17 @@ class Evaluated(Parametrised):
         return values
 
     def blocks(self, X: Array, rows: Array, cols: Array | None, dtype: np.dtype[Any]) -> Array:
-        """K(X[rows[b]], X[cols[b]]) for each b; `cols` None means `rows`. All on the host."""
-        if fused := self._fused_for(X):
+        """K(X[rows[b]], X[cols[b]]) for each b; `cols` None means `rows`. It lies on the host."""
+        if namespace(X) is np and (fused := self._fused_for(X)):
             return fused.blocks(X, rows, cols, dtype)
         down, across = index_sets(rows, cols, len(X))
         result = np.empty((*down.shape, across.shape[1]), dtype)
         for b in range(len(down)):
-            result[b] = self.host_block(X[down[b]], None if cols is None else X[across[b]], dtype)
+            result[b] = moved(self.block(X[down[b]], None if cols is None else X[across[b]], dtype))
         return result
 
     def product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
-        """K(X, Z)·W, or K(X, X)·W if Z is None, for checked inputs on the host and a 2-D W.
+        """K(X, Z)·W, or K(X, X)·W if Z is None, for a 2-D W. It lies where W does.
 
         Entries are in `dtype` and sums in float64. The matrix is never held whole.
         """
@@ -119,28 +119,25 @@ class Evaluated(Parametrised):
             raise ValueError(f"W must have shape ({inner}, k), not {W.shape}")
         if not (len(X) and W.size):
             return np.zeros((len(X), W.shape[1]))
-        fused = self._fused_for(X) if self.device == "cpu" else None
+        fused = self._fused_for(X) if namespace(X) is np else None
         return fused.product(X, Z, W, dtype) if fused else self._product(X, Z, W, dtype)
 
     def _product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:
         def tile(rows: slice, cols: slice) -> Array:
             other = Z[cols] if Z is not None else None if rows == cols else X[cols]
-            return self.host_block(X[rows], other, dtype)
+            return self.block(X[rows], other, dtype)
 
+        xp = namespace(X)
+        sides = tiles(len(X), tile_side(xp))
         if Z is None:
-            return tiled_product(tile, tiles(len(X)), W, mirror=True)
-        result = np.zeros((len(X), W.shape[1]))
+            return tiled_product(tile, sides, W, True, xp)
+        V, result = moved(W, xp), xp.zeros((len(X), W.shape[1]))
         with progress.task("Multiplying", len(X) * len(Z)) as advance:
-            for rows, cols in itertools.product(tiles(len(X)), spans(len(Z), 4 * TILE)):
+            for rows, cols in itertools.product(sides, spans(len(Z), 4 * tile_side(xp))):
                 block = tile(rows, cols)
-                result[rows] += block.astype(np.float64, copy=False) @ W[cols]
+                result[rows] += block.astype(np.float64, copy=False) @ V[cols]
                 advance(block.size)
-        return result
-
-    def host_block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
-        """`block` with inputs and result on the host, evaluated on `device`."""
-        other = None if Z is None else on_device(Z, self.device)
-        return moved(self.block(on_device(X, self.device), other, dtype))
+        return moved(result, namespace(W))
 
     def pullback(
         self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]

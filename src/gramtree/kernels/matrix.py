@@ -1,18 +1,32 @@
 """A kernel and its inputs, seen as a matrix."""
 
-import copy
+import math
 from typing import Any
 
 import numpy as np
 
 from gramtree.kernels.base import Kernel
-from gramtree.matrices.base import Index, Matrix, digest
+from gramtree.matrices.base import UNKNOWN, Index, Matrix, digest
+from gramtree.matrices.operator import Operator
 from gramtree.runtime.checks import Array, working_dtype
-from gramtree.runtime.devices import moved, on_device
+from gramtree.runtime.devices import moved, namespace, on_device
 
 
-class KernelMatrix(Matrix):
-    """K(X, X), evaluated block by block as it is asked for: in float32 if X is, else in float64."""
+class KernelMatrix(Operator):
+    """K(X, X), evaluated block by block as it is asked for: in float32 if X is, else in float64.
+
+    It multiplies, slices and converts like an array, and SciPy's iterative solvers take it.
+
+    Args:
+        kernel: any gramtree kernel.
+        X: its n inputs. If they or the kernel are on a GPU, entries are evaluated there.
+
+    Example:
+        >>> import gramtree as gt
+        >>> A = gt.KernelMatrix(gt.Gaussian(1.0), [[0.0], [1.0], [2.0]])
+        >>> (A @ [1, 0, 0]).round(2).tolist(), A[1:, :1].shape
+        ([1.0, 0.61, 0.14], (2, 1))
+    """
 
     def __init__(self, kernel: Kernel, X: Any) -> None:
         if not isinstance(kernel, Kernel):
@@ -20,19 +34,32 @@ class KernelMatrix(Matrix):
                 f"kernel must be a gramtree kernel, not {kernel!r}; "
                 "for a function of your own use LazyMatrix"
             )
-        self.kernel = kernel
-        self.X = moved(kernel.inputs("X", X))
+        self.kernel, self.X = kernel.cpu(), kernel.inputs("X", X)
+        if kernel.device != "cpu":
+            self.X = on_device(self.X, kernel.device)
         if not len(self.X):
             raise ValueError("X holds no inputs")
         super().__init__(len(self.X), working_dtype(self.X))
+        features = math.prod(self.X.shape[1:])
+        if fused := self.kernel.fused(features):
+            self.entry_flops = len(fused.weights) * (60.0 + 5 * features)
+        else:
+            self.entry_flops = max(Matrix.entry_flops, 3.0 * features)
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.X)
 
     def block(self, rows: Index, cols: Index) -> Array:
+        return moved(self.view(rows, cols))
+
+    def view(self, rows: Index, cols: Index) -> Array:
         X = self._inputs(rows)
         Z = X if rows is cols else self._inputs(cols)
         same = Z is X or (
             len(X) == len(Z) and np.array_equal(self._indices(rows), self._indices(cols))
         )
-        block = self.kernel.host_block(X, None if same else Z, self.dtype)
+        block = self.kernel.block(X, None if same else Z, self.dtype)
         self.count(len(block) * (len(block) + 1) // 2 if same else block.size)
         return block
 
@@ -43,24 +70,22 @@ class KernelMatrix(Matrix):
 
     def product(self, W: Array, mirror: bool = True) -> Array:
         self.count(self.n * (self.n + 1) // 2)
-        return self.kernel.product(self.X, None, moved(W), self.dtype)
-
-    def _inputs(self, index: Index) -> Array:
-        # `take` is several times faster than indexing, but would first copy an X with gaps.
-        if isinstance(index, np.ndarray) and index.dtype.kind == "i" and self.X.flags.c_contiguous:
-            return self.X.take(index, axis=0)
-        return self.X[index]
+        return self.kernel.product(self.X, None, W, self.dtype)
 
     def diagonal(self) -> Array:
         self.count(self.n)
-        return moved(self.kernel.paired(on_device(self.X, self.kernel.device), None, self.dtype))
+        return moved(self.kernel.paired(self.X, None, self.dtype))
 
     def fingerprint(self) -> dict[str, str]:
-        return {"kernel": repr(self.kernel.cpu()), "data": digest(self.X)}
+        name = repr(self.kernel) if self.kernel.storable else UNKNOWN
+        return {"kernel": name, "data": digest(self.X)}
 
-    def on(self, device: str) -> Matrix:
-        if device == self.kernel.device:
-            return self
-        other = copy.copy(self)
-        other.kernel = self.kernel.to(device)
-        return other
+    def _inputs(self, index: Index) -> Array:
+        if isinstance(index, slice):
+            return self.X[index]
+        if self.xp is not np:  # CuPy would wrap an index that is out of range
+            return self.X[self._indices(index)]
+        # `take` is several times faster than indexing, but would first copy an X with gaps.
+        if index.dtype.kind == "i" and self.X.flags.c_contiguous:
+            return self.X.take(index, axis=0)
+        return self.X[index]

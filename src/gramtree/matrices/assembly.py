@@ -1,11 +1,12 @@
-"""Evaluation of a matrix's lower tiles, each entry once, in pieces that can be kept."""
+"""Evaluation of a matrix's lower tiles, in pieces that can be kept."""
 
 from time import perf_counter
 
 import numpy as np
 
-from gramtree.matrices.base import Matrix, tiles
+from gramtree.matrices.base import Matrix
 from gramtree.matrices.spill import TileFile
+from gramtree.matrices.tiling import Tiling
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import parallel_map, thread_count
@@ -13,6 +14,7 @@ from gramtree.runtime.threads import parallel_map, thread_count
 FIRST_ROWS = 16  # evaluated to learn the speed
 PIECE_SECONDS = 15.0  # the work that an interruption may lose
 QUICK_SECONDS = 1.0  # the longest that one thread may spend on a tile, as Ctrl-C must wait for it
+ROUNDING = 64  # units in the last place of a tile's largest entry, by which two runs may differ
 
 
 class Assembly:
@@ -25,30 +27,24 @@ class Assembly:
         self._resident = resident
         self._file = file
         self._first_saved = 0 if save_resident else len(resident)
-        sides = tiles(matrix.n)
-        self._tiles = [(rows, cols) for i, rows in enumerate(sides) for cols in sides[: i + 1]]
+        self._tiling = Tiling.of(matrix.n)
         self._row_seconds = PIECE_SECONDS / FIRST_ROWS
-        self._done = 0  # rows
 
-    def run(self, n: int) -> None:
-        """Fill the tiles of the first `n` rows, unless an earlier call has.
-
-        Slow tiles go one by one, and the kernel spreads each over the threads.
-        """
-        side, threads = self._resident.shape[1], thread_count()
-        remaining = [i for i, (rows, _) in enumerate(self._tiles) if self._done <= rows.start < n]
+    def run(self, numbers: range) -> None:
+        """Fill these tiles. Slow ones go one by one, and the kernel shares each among threads."""
+        side, threads, remaining = self._tiling.side, thread_count(), list(numbers)
         if self._file:
             self._file.require_space([i for i in remaining if i >= self._first_saved])
-        with progress.task("Evaluating entries", n**2 - self._done**2) as self._advance:
+        first, last = (self._tiling.place(numbers[end])[0] for end in (0, -1))
+        with progress.task("Evaluating entries", last.stop**2 - first.start**2) as self._advance:
             while remaining and (
                 self._row_seconds * side * threads > QUICK_SECONDS or len(remaining) < 4 * threads
             ):
                 self._fill(remaining.pop(0))
             parallel_map(self._fill, remaining)
-        self._done = max(n, self._done)
 
     def _fill(self, index: int) -> None:
-        rows, cols = self._tiles[index]
+        rows, cols = self._tiling.place(index)
         height, width = rows.stop - rows.start, cols.stop - cols.start
         entries_per_row = width if rows == cols else 2 * width
         file = self._file if index >= self._first_saved else None
@@ -57,6 +53,8 @@ class Assembly:
         else:
             tile = np.zeros(self._resident.shape[1:], self._matrix.dtype)
         done = min(file.restore(index, tile), height) if file else 0
+        if file and done and not file.trusted:
+            self._verify(file, index, tile, done)
         self._advance(done * entries_per_row)
         while done < height:
             piece = slice(done, min(done + max(1, int(PIECE_SECONDS / self._row_seconds)), height))
@@ -68,10 +66,28 @@ class Assembly:
             self._advance((piece.stop - done) * entries_per_row)
             done = piece.stop
 
+    def _verify(self, file: TileFile, index: int, tile: Array, done: int) -> None:
+        """Evaluate a tile's first rows again. Those from the file may differ by rounding only."""
+        rows, cols = self._tiling.place(index)
+        stored = tile[:done, : cols.stop - cols.start]
+        fresh = self._matrix.block(slice(rows.start, rows.start + done), cols)
+        gaps = np.abs(fresh - stored)
+        i, j = np.unravel_index(gaps.argmax(), gaps.shape)
+        if gaps[i, j] > ROUNDING * np.finfo(tile.dtype).eps * np.abs(fresh).max():
+            raise ValueError(
+                f"{file} was made for other data (it holds {stored[i, j]:.8g} at "
+                f"[{rows.start + i}, {cols.start + j}], not {fresh[i, j]:.8g}); "
+                "delete it or give another path"
+            )
+        if gaps[i, j]:
+            stored[:] = fresh
+            file.forget(index)
+            file.save(index, tile, slice(0, done))
+
     def _evaluate(self, tile: Array, rows: slice, cols: slice, piece: slice) -> None:
         """Fill some rows of a tile whose earlier rows are filled."""
         own = slice(rows.start + piece.start, rows.start + piece.stop)
-        if rows != cols:
+        if rows != cols or not self._matrix.known_symmetric:
             tile[piece] = self._matrix.block(own, cols)
             return
         tile[piece, : piece.start] = tile[: piece.start, piece].T

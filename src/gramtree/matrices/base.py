@@ -9,10 +9,13 @@ import numpy as np
 
 from gramtree.matrices.product import tiled_product
 from gramtree.runtime.checks import Array
+from gramtree.runtime.devices import moved
 from gramtree.runtime.threads import spans
 
 Index = Array | slice
 TILE = 1024  # the most rows and columns of the blocks in which a whole matrix is visited
+GPU_TILE = 4096  # the same on a GPU, whose calls must be few and large
+UNKNOWN = "unknown"  # in place of a kernel, where a fingerprint does not determine the entries
 ASYMMETRY = 1e-5  # relative to the diagonal; float32 arithmetic leaves less
 ROUNDING = 2.0**-48  # an asymmetry that no float64 product can show
 
@@ -24,12 +27,15 @@ class Matrix(ABC):
         entries: how many entries have been evaluated or read so far.
         xp: the module of the arrays that `view` gives, and that `product` takes fastest.
         stored: whether entries cost only a look-up, so that keeping a copy gains nothing.
+        entry_flops: what an entry costs, as the float64 operations of a matrix product that take as
+            long. The default is for a function written in NumPy.
+        known_symmetric: whether one triangle may stand for the other without a comparison.
         symmetric: false once `check` has seen that rounding set the two triangles apart.
     """
 
-    xp: Any = np
     stored = False
-    symmetric = True
+    entry_flops = 3000.0
+    known_symmetric = symmetric = True
 
     def __init__(self, n: int, dtype: np.dtype[Any]) -> None:
         self.n = n
@@ -48,6 +54,15 @@ class Matrix(ABC):
     @property
     def shape(self) -> tuple[int, int]:
         return self.n, self.n
+
+    @property
+    def xp(self) -> Any:
+        return np
+
+    @property
+    def side(self) -> int:
+        """Of the tiles in which the whole matrix is best visited."""
+        return tiles(self.n, tile_side(self.xp))[0].stop
 
     @abstractmethod
     def block(self, rows: Index, cols: Index) -> Array:
@@ -74,7 +89,7 @@ class Matrix(ABC):
 
     def product(self, W: Array, mirror: bool = True) -> Array:
         """K·W in float64 for W of shape (n, k): from the lower triangle, unless not `mirror`."""
-        return tiled_product(self.view, tiles(self.n), W, mirror)
+        return tiled_product(self.view, spans(self.n, self.side), W, mirror, self.xp)
 
     def check(self) -> Array:
         """Raise if the matrix is not finite or not symmetric. Returns its diagonal in float64.
@@ -87,15 +102,14 @@ class Matrix(ABC):
             self._checked = diagonal
         return self._checked
 
+    def compare_triangles(self, lower: "Matrix") -> None:  # noqa: B027
+        """Finish what `check` left undone, given a copy of the lower triangle or this matrix."""
+
     def fingerprint(self) -> dict[str, str]:
-        """What tells this matrix from others. A change to any input shows in every column."""
+        """What a store knows this matrix by. If it names no kernel, it is only a first test."""
         columns = np.linspace(0, self.n - 1, 8).astype(np.intp)
         sample = np.column_stack([self.diagonal(), self.block(slice(None), columns)])
-        return {"kernel": "unknown", "data": digest(sample)}
-
-    def on(self, device: str) -> "Matrix":
-        """The same matrix with its entries evaluated on `device`, if they can be."""
-        return self
+        return {"kernel": UNKNOWN, "data": digest(sample)}
 
     def count(self, entries: int) -> None:
         """Add to `entries`."""
@@ -113,8 +127,14 @@ class Matrix(ABC):
     def _compare(self, rows: Index, cols: Index, scale: Array) -> float:
         """The largest |K[i, j] − K[j, i]| / (scale[i]·scale[j]) in a block, if it is tolerable."""
         block, mirrored = self.view(rows, cols), self.view(cols, rows).T
-        if np.array_equal(block, mirrored) and np.isfinite([block.min(), block.max()]).all():
+        return self._difference(block, mirrored, rows, cols, scale)
+
+    def _difference(
+        self, block: Array, mirrored: Array, rows: Index, cols: Index, scale: Array
+    ) -> float:
+        if np.array_equal(block, mirrored) and np.isfinite(block.min()) & np.isfinite(block.max()):
             return 0.0
+        block, mirrored = moved(block), moved(mirrored)
         self._require_finite(block, rows, cols)
         self._require_finite(mirrored.T, cols, rows)
         size = np.maximum(np.outer(scale[rows], scale[cols]), np.abs(block))
@@ -131,6 +151,7 @@ class Matrix(ABC):
 
     def _require_finite(self, block: Array, rows: Index, cols: Index) -> None:
         if not np.isfinite(block).all():
+            block = moved(block)
             r, c = np.argwhere(~np.isfinite(block))[0]
             kind = "NaN" if np.isnan(block[r, c]) else "infinity"
             where = f"[{self._indices(rows)[r]}, {self._indices(cols)[c]}]"
@@ -155,9 +176,14 @@ def index_sets(rows: Array, cols: Array | None, n: int) -> tuple[Array, Array]:
     return rows, rows if cols is None else checked("cols", cols)
 
 
-def tiles(n: int) -> list[slice]:
+def tile_side(xp: Any) -> int:
+    """The most rows of a tile on the host or on a GPU."""
+    return TILE if xp is np else GPU_TILE
+
+
+def tiles(n: int, most: int = TILE) -> list[slice]:
     """The rows of each tile: about equal, and a multiple of 16 in all but the last."""
-    count = -(-n // TILE)
+    count = -(-n // most)
     return spans(n, -(-n // (16 * count)) * 16)
 
 
@@ -165,5 +191,5 @@ def digest(array: Array) -> str:
     """A hash of an array's shape and values, whatever its type and its order in memory."""
     sha = hashlib.sha256(repr(array.shape).encode())
     for rows in spans(len(array), TILE):
-        sha.update(np.ascontiguousarray(array[rows], "<f8").data)
+        sha.update(np.ascontiguousarray(moved(array[rows]), "<f8").data)
     return f"sha256:{sha.hexdigest()}"

@@ -7,36 +7,47 @@ import numpy as np
 from gramtree.matrices.base import Index, Matrix
 from gramtree.matrices.product import COMPILED_ABOVE, has_contiguous_rows
 from gramtree.runtime import progress
-from gramtree.runtime.checks import Array, real_array, working_dtype
+from gramtree.runtime.checks import Array, working_dtype
+from gramtree.runtime.devices import moved, namespace, real_array_in_place
 from gramtree.runtime.threads import parallel_map, spans
 
 COMPARED = 256  # the side of blocks that are transposed in cache
 
 
 class DenseMatrix(Matrix):
-    """A view of a square array, which is never copied whole or changed."""
+    """A view of a square array, which is never copied whole or changed. It may be on a GPU."""
 
     stored = True
 
     def __init__(self, values: Any) -> None:
-        array = real_array("A", values)
+        array = real_array_in_place("A", values)
         if array.ndim != 2 or array.shape[0] != array.shape[1] or not array.size:
             raise ValueError(
                 f"A must be a square matrix with some rows, not of shape {array.shape}"
             )
         super().__init__(len(array), working_dtype(array))
         self.array = array
-        self._compiled = self.n > COMPILED_ABOVE and (
-            has_contiguous_rows(array) or has_contiguous_rows(array.T)
+        self._compiled = (
+            self.n > COMPILED_ABOVE
+            and self.xp is np
+            and (has_contiguous_rows(array) or has_contiguous_rows(array.T))
         )
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.array)
 
     def block(self, rows: Index, cols: Index) -> Array:
         block = self.view(rows, cols)
         if self._checked is None:
             self._require_finite(block, rows, cols)
+        if self.xp is not np:
+            return moved(block)
         return np.array(block, order="C", copy=np.may_share_memory(block, self.array) or None)
 
     def view(self, rows: Index, cols: Index) -> Array:
+        if self.xp is not np:  # CuPy would wrap an index that is out of range
+            rows, cols = (i if isinstance(i, slice) else self._indices(i) for i in (rows, cols))
         if isinstance(rows, slice) or isinstance(cols, slice):
             block = self.array[rows, cols]
         elif not self._compiled:
@@ -50,7 +61,7 @@ class DenseMatrix(Matrix):
 
     def diagonal(self) -> Array:
         self.count(self.n)
-        return self.array.diagonal().astype(self.dtype)
+        return moved(self.array.diagonal()).astype(self.dtype)
 
     def _mirrors_exactly(self, rows: slice) -> bool:
         from gramtree.matrices.loops import flat, mirrors_exactly
@@ -63,9 +74,10 @@ class DenseMatrix(Matrix):
             advance(rows.stop)
             if self._compiled and self._mirrors_exactly(rows):
                 return 0.0
-            return max(self._compare(rows, cols, scale) for cols in spans(rows.stop, COMPARED))
+            return max(self._compare(rows, cols, scale) for cols in spans(rows.stop, side))
 
-        strips = spans(self.n, COMPARED)
+        side = COMPARED if self.xp is np else self.side
+        strips = spans(self.n, side)
         with progress.task("Checking symmetry", sum(rows.stop for rows in strips)) as advance:
             return max(parallel_map(compare, strips))
 

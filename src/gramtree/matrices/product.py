@@ -1,43 +1,46 @@
 """The product of a symmetric matrix and some vectors, tile by tile."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gramtree.runtime import blas, progress
 from gramtree.runtime.checks import Array
-from gramtree.runtime.devices import aligned, namespace
-from gramtree.runtime.threads import parallel_map, serial_blas
+from gramtree.runtime.devices import aligned, moved, namespace
+from gramtree.runtime.threads import one_thread, parallel_map, serial_blas
 
 COMPILED_ABOVE = 4096  # rows; with fewer, loading the compiled loops takes longer than they save
 FEW_VECTORS = 64  # with more, BLAS is faster
 
 
 def tiled_product(
-    tile: Callable[[slice, slice], Array], tiles: list[slice], W: Array, mirror: bool
+    tile: Callable[[slice, slice], Array], tiles: list[slice], W: Array, mirror: bool, xp: Any = np
 ) -> Array:
     """K·W in float64. With `mirror`, each tile below the diagonal also serves as its transpose.
+
+    `xp` is the module of the tiles' arrays. The result lies where W does.
 
     The tiles (i, j) of one round have the same i + j modulo their count. So no two add to the
     same rows: threads need no lock, and their number does not change the result.
     """
-    n = len(W)
-    W, result = padded(W, np.float64), padded(np.broadcast_to(0, W.shape), np.float64)
+    n, V = len(W), padded(moved(W, xp), np.float64)
+    result = aligned(V.T.shape, np.float64, xp).T
 
     def multiply(pair: tuple[int, int]) -> None:
         rows, cols = tiles[pair[0]], tiles[pair[1]]
         mirrored = result if mirror and rows != cols else None
-        accumulate(tile(rows, cols), rows, cols, W, result, mirrored, n)
+        accumulate(tile(rows, cols), rows, cols, V, result, mirrored, n)
         advance(1)
 
     count = len(tiles)
     total = count * (count + 1) // 2 if mirror else count**2
-    with progress.task("Multiplying", total) as advance, serial_blas:
+    with progress.task("Multiplying", total) as advance, serial_blas, one_thread(xp is not np):
         for turn in range(count):
             pairs = [(i, (turn - i) % count) for i in range(count)]
             parallel_map(multiply, [(i, j) for i, j in pairs if i >= j or not mirror])
-    return result[:n]
+    return moved(result[:n], namespace(W))
 
 
 def padded(W: Array, dtype: DTypeLike) -> Array:

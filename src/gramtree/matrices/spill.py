@@ -13,15 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from gramtree.matrices.base import Matrix, tiles
+from gramtree.matrices.base import Matrix
+from gramtree.matrices.tiling import Tiling
 from gramtree.runtime.checks import Array
 from gramtree.runtime.memory import format_bytes
-
-
-def tile_shape(n: int) -> tuple[int, int, int]:
-    """The shape of the array of lower tiles. Tile (i, j) is number i·(i + 1)/2 + j."""
-    rows = tiles(n)
-    return len(rows) * (len(rows) + 1) // 2, rows[0].stop, rows[0].stop
 
 
 def write_all(write: Callable[[memoryview], int], data: Any) -> None:
@@ -35,13 +30,18 @@ class TileFile:
     """An open file in which the array of tiles begins at byte `start`.
 
     Writing is by plain calls, because a memory map answers a full disk with a fatal signal.
+
+    Attributes:
+        trusted: whether the rows that `restore` gives are known to be those of the matrix.
     """
+
+    trusted = True
 
     def __init__(self, file: FileIO, start: int, matrix: Matrix, folder: Path) -> None:
         self._file = file
         self._start = start
         self._dtype = matrix.dtype
-        self._side = tile_shape(matrix.n)[1]
+        self._side = Tiling.of(matrix.n).side
         self._folder = folder
         self._seeking = threading.Lock()
         self.tile_bytes = self._side**2 * matrix.dtype.itemsize
@@ -50,6 +50,9 @@ class TileFile:
     def restore(self, index: int, tile: Array) -> int:
         """Read into `tile` the rows that an earlier run finished, and return their number."""
         return 0
+
+    def forget(self, index: int) -> None:
+        """Let `save` begin a tile anew."""
 
     def save(self, index: int, tile: Array, rows: slice) -> None:
         """Write `rows` of a tile, whose earlier rows are in the file."""
@@ -90,7 +93,7 @@ class TileFile:
 
 def spill_file(matrix: Matrix, resident: int) -> TileFile:
     """A nameless temporary file for all tiles but the first `resident`."""
-    count, side, _ = tile_shape(matrix.n)
+    count, side, _ = Tiling.of(matrix.n).shape
     tile_bytes = side**2 * matrix.dtype.itemsize
     raw: Any = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (TileFile closes it)
     file = TileFile(raw, -resident * tile_bytes, matrix, Path(tempfile.gettempdir()))

@@ -15,8 +15,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gramtree.matrices.base import Matrix, tiles
-from gramtree.matrices.spill import TileFile, tile_shape, write_all
+from gramtree.matrices.base import UNKNOWN, Matrix
+from gramtree.matrices.spill import TileFile, write_all
+from gramtree.matrices.tiling import Tiling
 from gramtree.runtime.checks import Array
 
 FORMAT = "gramtree kernel store"
@@ -41,7 +42,8 @@ class Store(TileFile):
             raise ValueError(f"store must name a file, and {self._path} is not one")
         if not self._path.exists() or not self._path.stat().st_size:
             _create(self._path, matrix, identity)
-        start, self._records_start, self._records = _inspect(self._path, matrix, identity)
+        start, self._records_start, self._records, kernel = _inspect(self._path, matrix, identity)
+        self.trusted = kernel != UNKNOWN
         self._writable = os.access(self._path, os.W_OK)
         file = open(self._path, "r+b" if self._writable else "rb", buffering=0)  # noqa: SIM115
         super().__init__(file, start, matrix, self._path.parent)
@@ -54,8 +56,11 @@ class Store(TileFile):
         if rows:
             tile[:rows] = self.window(slice(index, index + 1))[0, :rows]
         if rows > len(tile) or zlib.crc32(tile[:rows].data) != checksum:
-            self._records[index] = 0  # damaged, as by a power cut
+            self.forget(index)  # damaged, as by a power cut
         return int(self._records[index, 0])
+
+    def forget(self, index: int) -> None:
+        self._records[index] = 0
 
     def save(self, index: int, tile: Array, rows: slice) -> None:
         if not self._writable:
@@ -64,6 +69,9 @@ class Store(TileFile):
         record = self._records[index]
         record[:] = rows.stop, zlib.crc32(tile[rows].data, int(record[1]))
         self._write(self._records_start + index * record.nbytes, record)
+
+    def __str__(self) -> str:
+        return f"store {self._path}"
 
     def _remedy(self) -> str:
         return f"{self._path} keeps the finished tiles; make room or move it, and run again"
@@ -106,34 +114,32 @@ def _create(path: Path, matrix: Matrix, identity: dict[str, Any]) -> None:
 
 def _lay_out(file: h5py.File, matrix: Matrix) -> None:
     """Reserve `tiles`, which takes no disk until it is written, and map `lower` onto it."""
-    shape = tile_shape(matrix.n)
+    shape = Tiling.of(matrix.n).shape
     file["progress"] = np.zeros((shape[0], 2), np.uint32)
     early = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     early.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     file.create_dataset("tiles", shape, matrix.dtype, dcpl=early, fill_time="never")
     source = h5py.VirtualSource(".", "tiles", shape, matrix.dtype)
     layout = h5py.VirtualLayout(matrix.shape, matrix.dtype)
-    sides = tiles(matrix.n)
-    for index, (i, j) in enumerate(zip(*np.tril_indices(len(sides)), strict=True)):
-        rows, cols = sides[i], sides[j]
+    for index, (rows, cols) in enumerate(map(Tiling.of(matrix.n).place, range(shape[0]))):
         layout[rows, cols] = source[index, : rows.stop - rows.start, : cols.stop - cols.start]
     file.create_virtual_dataset("lower", layout, fillvalue=np.nan)
 
 
-def _inspect(path: Path, matrix: Matrix, identity: dict[str, Any]) -> tuple[int, int, Array]:
-    """Where the tiles and the records begin, and the records, if the file is for `matrix`."""
+def _inspect(path: Path, matrix: Matrix, identity: dict[str, Any]) -> tuple[int, int, Array, str]:
+    """Where the tiles and the records begin, the records, and the kernel that the file names."""
     remedy = "delete it or give another path"
     try:
         with open(path, "rb") as raw, h5py.File(raw) as file:
             _require_identity(path, dict(file.attrs), identity)
             entries, records = file["tiles"], file["progress"]
             starts = entries.id.get_offset(), records.id.get_offset()
-            shape = tile_shape(matrix.n)
+            shape = Tiling.of(matrix.n).shape
             expected = shape, matrix.dtype, (shape[0], 2), np.dtype(np.uint32)
             found = entries.shape, entries.dtype, records.shape, records.dtype
             if None in starts or found != expected:
                 raise ValueError(f"store {path} was rewritten by another program; {remedy}")
-            return *starts, records[:]
+            return *starts, records[:], str(file.attrs["kernel"])
     except PermissionError:
         raise
     except (OSError, KeyError) as error:
@@ -148,7 +154,7 @@ def _require_identity(path: Path, found: dict[str, Any], identity: dict[str, Any
     if found["version"] != VERSION:
         raise ValueError(f"store {path} has format version {found['version']}; upgrade gramtree")
     for key, difference in _DIFFERENCES.items():
-        if found[key] != identity[key]:
+        if found[key] != identity[key] and (key, found[key]) != ("kernel", UNKNOWN):
             raise ValueError(
                 f"store {path} was made for {difference} ({found[key]}, not {identity[key]}); "
                 "delete it or give another path"

@@ -1,6 +1,5 @@
-"""One triangle of a matrix, kept in tiles: in memory as far as they fit, and on disk beyond."""
+"""One triangle of a matrix on the host: in memory as far as it fits, and on disk beyond."""
 
-import copy
 import os
 from collections.abc import Iterator
 
@@ -8,61 +7,43 @@ import numpy as np
 
 from gramtree.matrices.assembly import Assembly
 from gramtree.matrices.base import Index, Matrix
-from gramtree.matrices.product import tiled_product
-from gramtree.matrices.spill import TileFile, spill_file, tile_shape
+from gramtree.matrices.spill import TileFile, spill_file
+from gramtree.matrices.tiling import LowerTiles, Tiling
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import aligned
-from gramtree.runtime.threads import spans
 
 WINDOW = 2**25  # bytes of the file that a thread has mapped at a time
 
+Path = str | os.PathLike[str]
 
-class TiledMatrix(Matrix):
-    """A copy of `source`, which is evaluated here and not asked again.
+
+class HostTiles(LowerTiles):
+    """Tiles in the host's memory and in a file.
 
     Args:
         memory: bytes for tiles. The others go to a temporary file.
-        store: an HDF5 file to hold all tiles instead. Those that it has are not evaluated.
-        complete: if false, nothing is evaluated yet, and only `leading` may be used.
+        store: an HDF5 file to hold all tiles instead. It may have some already.
     """
 
-    stored = True
-
-    def __init__(
-        self,
-        source: Matrix,
-        memory: int,
-        store: str | os.PathLike[str] | None = None,
-        complete: bool = True,
-    ) -> None:
-        super().__init__(source.n, source.dtype)
-        self._tiles, self._side, _ = tile_shape(self.n)
-        self._tile_bytes = self._side**2 * self.dtype.itemsize
-        resident = min(self._tiles, max(memory, 0) // self._tile_bytes)
+    def __init__(self, source: Matrix, memory: int, store: Path | None = None) -> None:
+        super().__init__(source, Tiling.of(source.n))
+        count, side, _ = self.tiling.shape
+        self._tile_bytes = side**2 * self.dtype.itemsize
+        resident = min(count, max(memory, 0) // self._tile_bytes)
         self._file: TileFile | None = None
         if store is not None:
             from gramtree.matrices.store import Store  # h5py takes time to import
 
             self._file = Store(store, source)
-        elif resident < self._tiles:
+        elif resident < count:
             self._file = spill_file(source, resident)
-        tiles = aligned((resident, self._side, self._side), self.dtype)
-        self._assembly = Assembly(source, tiles, self._file, save_resident=store is not None)
-        self._resident = tiles.view()
+        self._memory = aligned((resident, side, side), self.dtype)
+        self._saves_all = store is not None
+        self._resident = self._memory.view()
         self._resident.flags.writeable = False
-        if complete:
-            self._assembly.run(self.n)
-
-    def leading(self, rows: int) -> Matrix:
-        """The block of the first `rows`, or up to the end of their tile. It shares our tiles."""
-        part = copy.copy(self)
-        Matrix.__init__(part, min(-(-rows // self._side) * self._side, self.n), self.dtype)
-        self._assembly.run(part.n)
-        return part
 
     @property
     def nbytes(self) -> int:
-        """The memory held."""
         return self._resident.nbytes
 
     def block(self, rows: Index, cols: Index) -> Array:
@@ -78,39 +59,33 @@ class TiledMatrix(Matrix):
             return strips[0][0] if len(strips) == len(strips[0]) == 1 else np.block(strips)
         return self._scattered(i, j)
 
-    def diagonal(self) -> Array:
-        self.count(self.n)
-        parts = (self._part(rows, rows) for rows in self._cut(self._range))
-        return np.concatenate([part.diagonal().copy() for part in parts])
-
-    def product(self, W: Array, mirror: bool = True) -> Array:
-        return tiled_product(self.view, spans(self.n, self._side), W, mirror)
+    def _fill(self, source: Matrix, numbers: range) -> None:
+        Assembly(source, self._memory, self._file, self._saves_all).run(numbers)
 
     def _cut(self, run: Array) -> list[range]:
         """Consecutive indices, divided where a tile ends."""
-        start, stop, side = int(run[0]), int(run[-1]) + 1, self._side
+        start, stop, side = int(run[0]), int(run[-1]) + 1, self.side
         edges = range(start // side * side, stop, side)
         return [range(max(edge, start), min(edge + side, stop)) for edge in edges]
 
     def _part(self, rows: range, cols: range) -> Array:
         """A view of a block that lies within one tile."""
-        (i, top), (j, left) = divmod(rows.start, self._side), divmod(cols.start, self._side)
-        if i < j:
+        if rows.start // self.side < cols.start // self.side:
             return self._part(cols, rows).T
-        index = i * (i + 1) // 2 + j
-        tile = self._window(slice(index, index + 1))[0]
-        return tile[top : top + len(rows), left : left + len(cols)]
+        number = self.tiling.number(rows.start, cols.start)
+        tile = self._window(slice(number, number + 1))[0]
+        return tile[rows.start % self.side :, cols.start % self.side :][: len(rows), : len(cols)]
 
-    def _window(self, indices: slice) -> Array:
-        if self._file is None or indices.start < len(self._resident):
-            return self._resident[indices]
-        return self._file.window(indices)
+    def _window(self, numbers: slice) -> Array:
+        if self._file is None or numbers.start < len(self._resident):
+            return self._resident[numbers]
+        return self._file.window(numbers)
 
     def _windows(self) -> Iterator[slice]:
         resident, step = len(self._resident), max(1, WINDOW // self._tile_bytes)
         yield slice(0, resident)
-        for start in range(resident, self._tiles, step):
-            yield slice(start, min(start + step, self._tiles))
+        for start in range(resident, self._filled, step):
+            yield slice(start, min(start + step, self._filled))
 
     def _scattered(self, rows: Array, cols: Array) -> Array:
         """The block at any indices."""
@@ -130,24 +105,13 @@ class TiledMatrix(Matrix):
         """Fill in the entries on and below the diagonal, for ascending indices."""
         from gramtree.matrices.loops import gather
 
-        side, area = self._side, self._side**2
-        (i, down), (j, across) = np.divmod(rows, side), np.divmod(cols, side)
-        row_tiles = i * (i + 1) // 2
-        row_starts, offsets = row_tiles * area + down * side, j * area + across
-        below = np.searchsorted(cols, rows, "right")
+        area, i, j = self.side**2, rows // self.side, cols // self.side
+        row_starts, offsets = self.tiling.addresses(rows)[0], self.tiling.addresses(cols)[1]
+        row_tiles, below = row_starts // area, np.searchsorted(cols, rows, "right")
         for window in self._windows():
             near = slice(*np.searchsorted(row_tiles + i, [window.start, window.stop + i[-1]]))
             first = np.searchsorted(j, window.start - row_tiles[near])
             last = np.minimum(np.searchsorted(j, window.stop - row_tiles[near]), below[near])
             if (first < last).any():
-                memory, starts = (
-                    self._window(window).ravel(),
-                    row_starts[near] - window.start * area,
-                )
-                gather(memory, starts, offsets, first, last, out[near])
-
-
-def fill_store(matrix: Matrix, path: str | os.PathLike[str]) -> None:
-    """Evaluate into the HDF5 file at `path` whatever entries of `matrix` it lacks."""
-    matrix.check()
-    TiledMatrix(matrix, 0, path)
+                starts = row_starts[near] - window.start * area
+                gather(self._window(window).ravel(), starts, offsets, first, last, out[near])

@@ -2,7 +2,7 @@
 
 `scipy.linalg.blas` copies views and holds the GIL, so threads that call it take turns.
 Matrices here are float32 or float64, with one axis contiguous; so `a.T` and `a[i:j, k:l]` serve.
-Arrays on a card go to CuPy's routines instead.
+Arrays on a GPU go to CuPy's routines instead.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
 from gramtree.runtime.checks import Array
-from gramtree.runtime.devices import moved, namespace
+from gramtree.runtime.devices import namespace
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -70,7 +70,7 @@ def gemm(a: Array, b: Array, c: Array, alpha: float = 1.0, beta: float = 1.0) ->
     if (a.shape[0], b.shape[1]) != c.shape or a.shape[1] != b.shape[0]:
         raise ValueError(f"shapes {a.shape} and {b.shape} do not multiply to {c.shape}")
     if namespace(c) is not np:
-        c[...] = beta * c + alpha * (a @ b)
+        _gpu_gemm(a, b, c, alpha, beta)
         return
     (flip_a, lda), (flip_b, ldb), (flip_c, ldc) = layout(a), layout(b), layout(c)
     left, right = (b, ldb, flip_b), (a, lda, flip_a)
@@ -80,6 +80,15 @@ def gemm(a: Array, b: Array, c: Array, alpha: float = 1.0, beta: float = 1.0) ->
     flags = "NT"[left[2] != flip_c], "NT"[right[2] != flip_c]
     operands = float(alpha), *left[:2], *right[:2], float(beta), c, ldc
     call("gemm", c.dtype, *flags, m, n, a.shape[1], *operands)
+
+
+def _gpu_gemm(a: Array, b: Array, c: Array, alpha: float, beta: float) -> None:
+    if beta != 1:
+        c[...] = beta * c if beta else 0
+    if alpha == -1:
+        c -= a @ b
+    else:
+        c += a @ b if alpha == 1 else alpha * (a @ b)
 
 
 def syrk(a: Array, c: Array, alpha: float = 1.0, beta: float = 1.0) -> None:
@@ -106,7 +115,7 @@ def trsm(lower: Array, b: Array, transpose: bool = False) -> None:
         raise ValueError(f"a triangle of shape {lower.shape} does not divide {b.shape}")
     if namespace(b) is not np:
         solve = importlib.import_module("cupyx.scipy.linalg").solve_triangular
-        b[...] = solve(lower, b, trans="NT"[transpose], lower=True)
+        b[...] = solve(lower.T, b, trans="TN"[transpose])  # `lower` itself would be copied
         return
     (flip_l, ldl), (flip_b, ldb) = layout(lower), layout(b)
     flags = "LR"[flip_b], "LU"[flip_l], "NT"[transpose ^ flip_l ^ flip_b], "N"
@@ -116,12 +125,15 @@ def trsm(lower: Array, b: Array, transpose: bool = False) -> None:
 def potrf(a: Array) -> int:
     """Overwrite the lower triangle of `a` with its Cholesky factor.
 
-    Returns 0, or the order of the first leading minor that is not positive definite.
+    Returns 0, or if `a` is not positive definite, the order of a leading minor that is not.
     """
-    if namespace(a) is not np:  # such blocks are small, and CuPy would not say where it failed
-        failed = potrf(factor := moved(a))
-        a[...] = moved(factor, namespace(a))
-        return failed
+    if namespace(a) is not np:
+        try:
+            with importlib.import_module("cupyx").errstate(linalg="raise"):
+                a[...] = namespace(a).linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            return len(a)
+        return 0
     if len(a) > _LARGEST:
         half = len(a) // 2
         if failed := potrf(a[:half, :half]):

@@ -1,6 +1,7 @@
 """Checks of callers' arguments, with errors that name the argument and its value."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -54,9 +55,11 @@ def require_finite(name: str, array: Array) -> None:
         raise ValueError(f"{name} holds {kind} at {list(index)}; every value must be finite")
 
 
-def vectors(name: str, values: Any, n: int) -> Array:
+def vectors(
+    name: str, values: Any, n: int, convert: Callable[[str, Any], Array] = real_array
+) -> Array:
     """`values` as a finite array of shape (n,) or (n, k)."""
-    array = real_array(name, values)
+    array = convert(name, values)
     if array.ndim not in (1, 2) or len(array) != n:
         raise ValueError(f"{name} must have shape ({n},) or ({n}, k) to match A, not {array.shape}")
     require_finite(name, array)

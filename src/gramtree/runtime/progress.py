@@ -10,6 +10,13 @@ Display = Callable[[str, float | None], AbstractContextManager[Advance]]
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
+def format_seconds(seconds: float) -> str:
+    """A duration in the unit that suits it."""
+    if seconds < 120:
+        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
 @contextmanager
 def shown_by(display: Display | None) -> Iterator[None]:
     """Send the tasks begun inside this block to `display`."""

@@ -1,6 +1,6 @@
 """Preconditioned block conjugate gradients, watching both the residual and the error.
 
-Long vectors stay on the host or the card, as given. Their lengths and products come to the host.
+Long vectors stay on the host or the GPU, as given. Their lengths and products come to the host.
 """
 
 from collections.abc import Callable

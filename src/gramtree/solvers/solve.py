@@ -4,7 +4,8 @@ import os
 from typing import Any
 
 from gramtree.matrices.dense import as_matrix
-from gramtree.solvers.solver import Solution, Solver, right_hand_sides
+from gramtree.runtime.checks import vectors
+from gramtree.solvers.solver import Solution, Solver
 
 
 def solve(
@@ -16,7 +17,7 @@ def solve(
     *,
     memory: float | str | None = None,
     store: str | os.PathLike[str] | None = None,
-    device: Any = "cpu",
+    device: Any = None,
     client: Any = None,
     seed: int = 0,
     check: str = "exact",
@@ -30,11 +31,11 @@ def solve(
         A: a KernelMatrix, a LazyMatrix, or a square array or memory map.
         B: of shape (n,) or (n, k).
         shift: a number, or one for each row.
-        method: "cholesky", "gofmm", "multilevel", or "auto" to choose among them.
+        method: "cholesky", "multilevel", "gofmm", "vecchia", or "auto" to choose among them.
         memory: a limit as bytes or text such as "4GB"; by default a safe share of what is free.
             Entries that exceed it go to disk.
         store: an HDF5 file in which to keep the entries, and from which a run resumes.
-        device: "cpu", or "cuda" for the first visible NVIDIA card.
+        device: "cpu", or "cuda" for the first visible NVIDIA GPU; by default, where A lies.
         client: a Dask client or a scheduler's address. Its workers evaluate the entries on their
             `device`, and hold and multiply them.
         seed: of the random choices.
@@ -45,7 +46,7 @@ def solve(
         ConvergenceError: if the residual stays above `tol`. It carries the best solution.
     """
     matrix = as_matrix(A)
-    B = right_hand_sides(B, matrix.n)
+    B = vectors("B", B, matrix.n)
     solver = Solver(
         matrix, shift, method, memory=memory, store=store, device=device, client=client, seed=seed
     )

@@ -8,18 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from gramtree.errors import ConvergenceError, NotPositiveDefiniteError
+from gramtree.backends.choice import backend_for
+from gramtree.hierarchy.factor import Factor
+from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
 from gramtree.matrices.base import TILE
 from gramtree.matrices.dense import as_matrix
-from gramtree.runtime.checks import Array, real_array, real_number, require_finite, whole_number
+from gramtree.runtime.checks import Array, real_number, vectors, whole_number
+from gramtree.runtime.memory import format_bytes
 from gramtree.runtime.threads import serial_blas, spans
-from gramtree.solvers.ladder import COMPRESSION_ERROR, METHODS, Ladder
-from gramtree.solvers.placement import Placement
-from gramtree.solvers.refinement import Preconditioners, Refinement
-from gramtree.solvers.resources import Resources
+from gramtree.solvers import failures
+from gramtree.solvers.methods import Cholesky, Preconditioner
+from gramtree.solvers.plan import AUTO, METHODS, direct_plan, out_of_memory, plan
+from gramtree.solvers.problem import Problem
+from gramtree.solvers.refinement import Refinement
+from gramtree.solvers.stages import Attempt, Ending, Stages
 from gramtree.solvers.system import System
+from gramtree.solvers.workspace import Workspace
 
-COSTLY_PRODUCT = 50_000  # rows above which a finer compression is cheaper than another product
+PIVOT_BYTES = 10  # that a low-rank factor takes for each of its entries
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Solution:
         method: the one that gave the answer.
         entries: how many entries of K were evaluated; n² for an array.
         sampled: whether `residual` is an estimate from some of the rows.
+        attempts: each stage that this call tried, in order: its `method`, `seconds`, `bytes`,
+            `iterations`, and the `reason` why it ended.
     """
 
     x: Array
@@ -41,6 +49,7 @@ class Solution:
     method: str
     entries: int
     sampled: bool = False
+    attempts: tuple[Attempt, ...] = ()
 
 
 class Solver:
@@ -49,34 +58,41 @@ class Solver:
     Entries and factors are computed when first needed, and kept. Use it from one thread at a time.
     """
 
-    _preconditioners: Preconditioners
-    _error: float  # of the compression, as in `direct`
+    _stages: Stages | None
 
     def __init__(
         self,
         A: Any,
         shift: Any = 0.0,
-        method: str = "auto",
+        method: str = AUTO,
         *,
         memory: float | str | None = None,
         store: str | os.PathLike[str] | None = None,
-        device: Any = "cpu",
+        device: Any = None,
         client: Any = None,
         seed: int = 0,
     ) -> None:
-        if method not in METHODS:
-            raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+        if method != AUTO and method not in METHODS:
+            raise ValueError(f"method must be one of {', '.join([AUTO, *METHODS])}, not {method!r}")
         self._method = method
         matrix, seed = as_matrix(A), whole_number("seed", seed, 0)
-        self._resources = Resources(matrix, memory, store, seed, Placement(device, client))
-        self._entries_before = self._resources.source.entries
-        self._set_shift(shift)
+        if device is None:
+            device = "cpu" if matrix.xp is np else "cuda"
+        self._start(Workspace(matrix, backend_for(device, client), memory, store, seed), shift)
+
+    @property
+    def n(self) -> int:
+        return self._workspace.source.n
 
     @property
     def entries(self) -> int:
         """How many entries have been evaluated for this solver and those that share with it."""
-        source = self._resources.source
-        return source.n**2 if source.stored else source.entries - self._entries_before
+        return self._workspace.entries
+
+    @property
+    def columns(self) -> int:
+        """How many right-hand sides are solved together."""
+        return self._workspace.columns
 
     @property
     def shift(self) -> Array:
@@ -85,140 +101,125 @@ class Solver:
     @property
     def diagonal(self) -> Array:
         """K's, without the shift."""
-        return self._resources.source.check()
+        return self._workspace.source.check()
 
     def with_shift(self, shift: Any) -> "Solver":
         """A solver for another shift, which shares the entries and the compression."""
-        other = copy.copy(self)
-        other._set_shift(shift)
-        return other
+        return copy.copy(self)._start(self._workspace, shift)
 
     def solve(self, B: Any, tol: float = 1e-6, check: str = "exact") -> Solution:
         """As `gramtree.solve`. `entries` counts from the making of the solver."""
-        n = self._resources.source.n
-        values = right_hand_sides(B, n)
+        n, values = self.n, vectors("B", B, self.n)
         tol = real_number("tol", tol, positive=True)
         if check not in ("exact", "sampled"):
             raise ValueError(f"check must be 'exact' or 'sampled', not {check!r}")
         columns = values.reshape(n, values.size // n)
-        self._plan(columns.shape[1], tol, check)
-        refinement = Refinement(self._system, self._preconditioners, tol)
-        X = np.zeros(columns.shape)
+        problem = self._problem(columns.shape[1], tol, check == "sampled")
+        stages, X = self._planned(problem), np.zeros(columns.shape)
+        residual, sampled, attempts, error = 0.0, False, [], None
         wanted = np.flatnonzero(columns.any(axis=0))
-        for span in spans(len(wanted), self._resources.columns):
-            B = columns[:, wanted[span]].astype(np.float64, copy=False)
+        for span in spans(len(wanted), self._workspace.columns):
+            batch = columns[:, wanted[span]].astype(np.float64, copy=False)
+            refinement = Refinement(self._system, batch, tol, problem.sampled)
             # Holding BLAS once costs a small system less than holding it at every step.
             with serial_blas if n <= TILE else nullcontext():
-                X[:, wanted[span]] = refinement.solve(B, self._may_sample(check))
+                attempts += stages.run(refinement.improve)
+            if stages.preconditioner is None:
+                self._stages = None
+                raise out_of_memory(problem, self._method, attempts[-1].reason)
+            X[:, wanted[span]] = refinement.solution()
+            residual, sampled = max(residual, refinement.residual), sampled or refinement.sampled
+            if not refinement.residual <= tol:
+                error = error or failures.explain(self._system, refinement, tol, attempts)
+        assert stages.stage is not None
         solution = Solution(
             X.reshape(values.shape),
-            refinement.residual,
-            refinement.iterations,
-            self._preconditioners.method,
+            residual,
+            sum(attempt.iterations for attempt in attempts),
+            stages.stage.method.name,
             self.entries,
-            refinement.sampled,
+            sampled,
+            Attempt.merged(attempts),
         )
-        if not solution.residual <= tol:
-            raise self._failure(solution, tol, refinement)
+        if error:
+            error.solution = solution
+            raise error
         return solution
 
-    def direct(self, error: float = 1e-4) -> Any:
+    def direct(self, error: float = 1e-4) -> Factor:
         """An accurate factor with `solve(B)` and `logdet()`, whose results are not checked.
 
-        It is a float64 Cholesky factor, which also has `whiten(B)`. For a large compressible
-        matrix it is that of a compression with ‖K̃ − K‖_F ≤ error·λ_min(K + shift·I), if the
-        entries' rounding allows. Later solves use it.
+        It is a float64 Cholesky factor or, for a large matrix that is smooth enough, that of an
+        approximation with ‖K̃ − K‖_F ≤ error·λ_min(K + shift·I), if the entries' rounding allows.
+        Later solves use it.
+
+        Raises:
+            MemoryError: if no such factor fits.
+            NotPositiveDefiniteError: if the matrix is singular or indefinite.
         """
-        factor = self._preconditioners.factor
-        if factor is not None and (
-            self._preconditioners.method == "cholesky" or error >= self._error
-        ):
-            return factor
-        self._error = error
-        if self._method in ("auto", "gofmm") and self._ladder.choose(1) == "gofmm":
-            self._start("gofmm")
-            if (factor := self._preconditioners.current.factor) is not None:
-                return factor
-        self._resources.compression = None
-        if not self._ladder.fits(np.float64):
-            raise self._ladder.out_of_memory("cholesky")
-        self._start("cholesky")
-        if (factor := self._preconditioners.current.factor) is None:
-            raise NotPositiveDefiniteError(f"{self._singular()}. Pass a larger shift.")
-        return factor
+        error = real_number("error", error)
 
-    def _set_shift(self, shift: Any) -> None:
-        self._system = System(self._resources, shift)
-        self._ladder = Ladder(self._resources, self._system.shift)
-        self._error = COMPRESSION_ERROR
-        self._start("")
+        def judge(built: Preconditioner, patience: int) -> Ending:
+            accurate = built.error <= error
+            return Ending("accurate enough" if accurate else "not accurate enough", accurate)
 
-    def _plan(self, columns: int, tol: float, check: str) -> None:
-        """Choose a method at the first solve, and again if Cholesky has become worth its cost."""
-        current, n = self._preconditioners.method, self._resources.source.n
-        if current and (self._method != "auto" or current != "multilevel"):
-            return
-        method = self._ladder.choose(columns) if self._method == "auto" else self._method
-        if check == "sampled" or n > COSTLY_PRODUCT:
-            self._error = min(self._error, 0.3 * tol * np.sqrt(n))
-        if not current or method == "cholesky":
-            self._start(method)
+        built = self._stages.preconditioner if self._stages else None
+        if built is None or built.error > error:
+            problem = self._problem(1, 1.0, False)
+            planned, built = direct_plan(problem, self._method, error), None
+            self._stages = None  # its factor's memory is planned for the next
+            stages = Stages(planned, self._workspace, self.shift)
+            attempts = stages.run(judge)
+            built = stages.preconditioner
+            if built is not None and built.singular:
+                raise failures.singular(self._system, ". Pass a larger shift.")
+            if built is None or built.error > error:
+                raise out_of_memory(problem, Cholesky.name, attempts[-1].reason)
+            self._stages = stages
+        return built.factor
 
-    def _start(self, method: str) -> None:
-        auto = self._method == "auto"
-        self._preconditioners = Preconditioners(self._ladder, method, auto, self._error)
+    def multiply(self, W: Array) -> Array:
+        """(K + shift·I)·W for W of shape (n, k), from the true entries."""
+        return self._system.product(W)
 
-    def _may_sample(self, check: str) -> bool:
-        """Only a direct solve of entries that are not kept gains from sampling."""
-        if check == "exact":
-            return False
-        return self._preconditioners.current.direct and not self._resources.matrix.stored
+    def leading(self, rows: int) -> "Solver":
+        """A solver for the block of the first `rows`. Only its entries are evaluated, and kept.
 
-    def _singular(self) -> str:
-        precision = self._resources.source.dtype
-        cause = " (use float64 inputs, if their rounding is the cause)" * (precision == np.float32)
-        return f"A + shift·I is singular to {precision} precision{cause}"
+        They may take half the memory, and its factor the other half.
+        """
+        whole, half = self._workspace, self._workspace.memory // 2
+        block = Workspace(whole.tiles(half).leading(rows), whole.backend, half, None, whole.seed)
+        return copy.copy(self)._start(block, np.broadcast_to(self.shift, self.n)[:rows])
 
-    def _failure(self, solution: Solution, tol: float, refinement: Refinement) -> Exception:
-        reached = f"the residual stays at {solution.residual:.2g}, above tol={tol:g}"
-        enough = max(1e-6 * self._system.scale, 10 * self._system.shift.min())
-        shift = f"a larger shift, such as {enough:.1g}"
-        if refinement.negative is not None:
-            rounding = -refinement.negative < 1e-4 * self._system.scale
-            single = rounding and self._resources.source.dtype == np.float32
-            return NotPositiveDefiniteError(
-                f"A + shift·I is indefinite: it has an eigenvalue below {refinement.negative:.2g}. "
-                + (
-                    "Rounding to float32 can cause this: use float64 inputs"
-                    if single
-                    else "Check A"
-                )
-                + ", or pass a larger shift.",
-                solution,
-            )
-        if refinement.singular:
-            return NotPositiveDefiniteError(
-                f"{self._singular()}, and B is not in its range: {reached}. "
-                f"Remove repeated inputs, or pass {shift}.",
-                solution,
-            )
-        if refinement.rounding:
-            return ConvergenceError(
-                f"A + shift·I is too near singular for this tol: in float64 rounding {reached}. "
-                f"Raise tol, or pass {shift}.",
-                solution,
-            )
-        return ConvergenceError(
-            f"After {solution.iterations} iterations with method={solution.method!r} {reached}. "
-            f"A + shift·I may be singular or nearly so: pass {shift}, or raise tol or memory.",
-            solution,
+    def pivoted_cholesky(self, rank: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
+        """Pivots, L with K ≈ L·Lᵀ, and the diagonal of K − L·Lᵀ, for `rank` up to `most_pivots`."""
+        return pivoted_cholesky(
+            self._workspace.backend.distribute(self._workspace.matrix), rank, 0, rng
         )
 
+    @property
+    def most_pivots(self) -> int:
+        """The rank of the largest low-rank factor that fits in memory."""
+        return max(self._workspace.memory // (PIVOT_BYTES * self.n), 1)
 
-def right_hand_sides(B: Any, n: int) -> Array:
-    """B as a finite array of shape (n,) or (n, k)."""
-    values = real_array("B", B)
-    if values.ndim not in (1, 2) or len(values) != n:
-        raise ValueError(f"B must have shape ({n},) or ({n}, k) to match A, not {values.shape}")
-    require_finite("B", values)
-    return values
+    def require_memory(self, size: int, purpose: str, remedy: str) -> None:
+        """Raise MemoryError if `size` bytes are more than a solve may take."""
+        if size > self._workspace.memory:
+            raise MemoryError(f"{purpose} needs {format_bytes(size)}; {remedy}")
+
+    def _start(self, workspace: Workspace, shift: Any) -> "Solver":
+        self._workspace, self._system = workspace, System(workspace, shift)
+        self._stages = None
+        return self
+
+    def _problem(self, columns: int, tol: float, sampled: bool) -> Problem:
+        return self._workspace.problem(float(self.shift.min()), columns, tol, sampled)
+
+    def _planned(self, problem: Problem) -> Stages:
+        """The stages so far, unless so many columns have made a complete factor worth its cost."""
+        built = self._stages.preconditioner if self._stages else None
+        if self._stages is None or not (built and built.direct):
+            planned = plan(problem, self._method)
+            if self._stages is None or isinstance(planned[0].method, Cholesky):
+                self._stages = Stages(planned, self._workspace, self.shift)
+        return self._stages

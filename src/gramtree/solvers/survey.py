@@ -20,20 +20,31 @@ class Survey:
     """Estimates from one random principal submatrix.
 
     Attributes:
+        diagonal: the mean of K's, which is exact.
         norm: of ‖K‖_F.
         smallest: of K's smallest eigenvalue; a rough guess.
         coupling: the relative singular values of the block between two halves of the sample.
     """
 
+    diagonal: float
     norm: float
     smallest: float
     coupling: Array
     finest: float
 
+    @classmethod
+    def of_full_rank(cls, matrix: Matrix) -> "Survey":
+        """What to expect of a matrix without any structure. It reads no entry."""
+        return cls(1.0, float(matrix.n), 0.0, np.ones(SAMPLE // 2), FINEST[matrix.dtype.name])
+
     def tolerance(self, shift: float, error: float) -> float:
         """The compression's `tol` at which ‖K̃ − K‖_F is `error` times λ_min(K) + shift."""
         wanted = error * (shift + self.smallest) / self.norm if self.norm else COARSEST
         return float(np.clip(wanted, self.finest, COARSEST))
+
+    def singular(self, shift: float) -> bool:
+        """Whether the sample plus `shift` is singular in float64, and the whole therefore too."""
+        return bool(shift + self.smallest <= np.finfo(np.float64).eps * self.diagonal)
 
     def compressible(self, tol: float) -> bool:
         """Whether off-diagonal blocks have low rank at this tolerance."""
@@ -53,7 +64,9 @@ def survey(matrix: Matrix, seed: int) -> Survey:
         left, right = _halves(sample)
         coupling = svdvals(sample[np.ix_(left, right)]) / size
         smallest = max(eigvalsh(sample)[0], 0) * share
-    return Survey(norm * scale, smallest * scale, coupling, FINEST[matrix.dtype.name])
+    return Survey(
+        diagonal.mean(), norm * scale, smallest * scale, coupling, FINEST[matrix.dtype.name]
+    )
 
 
 def _halves(sample: Array) -> list[Array]:

@@ -1,5 +1,7 @@
 """The system (K + shift·I)·X = B, and the residual that decides whether X solves it."""
 
+from typing import Any
+
 import numpy as np
 
 from gramtree.errors import NotPositiveDefiniteError
@@ -8,7 +10,7 @@ from gramtree.runtime.checks import Array, real_array, require_finite
 from gramtree.runtime.devices import moved, namespace
 from gramtree.runtime.threads import parallel_map, spans
 from gramtree.solvers.krylov import norms
-from gramtree.solvers.resources import Resources
+from gramtree.solvers.workspace import Workspace
 
 SAMPLED_ROWS = 2048
 
@@ -16,46 +18,54 @@ SAMPLED_ROWS = 2048
 class System:
     """K + shift·I, for a shift that is a number or has one value for each row."""
 
-    def __init__(self, resources: Resources, shift: object) -> None:
-        n = resources.source.n
-        self._resources = resources
+    def __init__(self, workspace: Workspace, shift: object) -> None:
+        n = workspace.source.n
+        self._workspace = workspace
         self.shift = real_array("shift", shift).astype(np.float64)
         if self.shift.shape not in ((), (n,)):
             raise ValueError(f"shift must be a number or of shape ({n},), not {self.shift.shape}")
         require_finite("shift", self.shift.reshape(-1))
-        diagonal = resources.source.check() + self.shift
+        diagonal = workspace.source.check() + self.shift
         if diagonal.min() < 0:
             raise NotPositiveDefiniteError(
                 f"A + shift·I is indefinite: its diagonal holds {diagonal.min():.3g} in row "
                 f"{diagonal.argmin()}. Check the sign of A and of shift."
             )
+        self.dtype = workspace.source.dtype
         self.scale = float(diagonal.max()) or 1.0
         self.null = np.finfo(np.float64).eps * float(np.sqrt(n) * diagonal.mean())
+
+    @property
+    def xp(self) -> Any:
+        """The module of the arrays that `product` takes fastest."""
+        return self._workspace.matrix.xp
+
+    @property
+    def stored(self) -> bool:
+        """Whether a product only reads entries."""
+        return self._workspace.matrix.stored
 
     def product(self, W: Array) -> Array:
         """(K + shift·I)·W."""
         return (
-            self._resources.matrix.product(W) + moved(self.shift.reshape(-1, 1), namespace(W)) * W
+            self._workspace.matrix.product(W) + moved(self.shift.reshape(-1, 1), namespace(W)) * W
         )
-
-    def beside(self, V: Array) -> Array:
-        """V where the entries are: on the host or on the card."""
-        return moved(V, self._resources.matrix.xp)
 
     def residual(self, B: Array, X: Array) -> Array:
         """B − (K + shift·I)·X from the true entries: all n² if rounding set the triangles apart."""
-        source = self._resources.source
-        KX = self._resources.matrix.product(X) if source.symmetric else source.product(X, False)
+        source = self._workspace.source
+        source.compare_triangles(self._workspace.matrix)
+        KX = self._workspace.matrix.product(X) if source.symmetric else source.product(X, False)
         return B - KX - self.shift.reshape(-1, 1) * X
 
     def sampled_residual(self, B: Array, X: Array) -> Array:
         """Estimates of the lengths of the residual's columns, from random rows."""
-        n, matrix = len(B), self._resources.source
-        rng = np.random.default_rng(self._resources.seed + 1)
+        n, matrix = len(B), self._workspace.host_matrix
+        rng = np.random.default_rng(self._workspace.seed + 1)
         rows = np.sort(rng.choice(n, min(SAMPLED_ROWS, n), replace=False))
 
         def multiply(span: slice) -> Array:
-            parts = [matrix.view(rows[span], cols) @ X[cols] for cols in spans(n, 8 * TILE)]
+            parts = [matrix.block(rows[span], cols) @ X[cols] for cols in spans(n, 8 * TILE)]
             return np.sum(parts, axis=0)
 
         KX = np.concatenate(parallel_map(multiply, spans(len(rows), 64)))

@@ -10,11 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from gramtree.hierarchy.factors.panels import WIDTH, Node, PanelFactor, Schur, Target, each_node
+from gramtree.hierarchy.factors.panels import WIDTH, Node, PanelFactor, each_node
+from gramtree.hierarchy.factors.pivoted import Remainder, draw
+from gramtree.hierarchy.factors.schur import Target
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import moved, namespace
-from gramtree.runtime.threads import parallel_map, serial_blas
+from gramtree.runtime.threads import one_thread, serial_blas
 
 SPLIT_SAMPLE = 2048  # rows from which the direction of a split is found
 POWER_STEPS = 12
@@ -45,27 +47,36 @@ class Ranks:
             n = -(-(n - rank) // 2)
         return [*levels, (n, n)]
 
-    def entries(self, n: int) -> int:
-        """How many numbers the factor holds, at most."""
+    def entries(self, n: int, width: int = WIDTH) -> int:
+        """How many numbers the factor holds at most, in panels of this `width`."""
         return sum(
-            2**depth * rank * (points - max(rank - WIDTH, 0) // 2)
+            2**depth * rank * (points - max(rank - width, 0) // 2)
             for depth, (points, rank) in enumerate(self.levels(n))
         )
 
+    def flops(self, n: int) -> float:
+        """The operations that building it takes."""
+        total = above = 0.0
+        for depth, (points, rank) in enumerate(self.levels(n)):
+            total += (
+                2**depth * rank * (2 * above * (points - rank / 2) + rank * (points - rank / 1.5))
+            )
+            above += rank
+        return total
 
-@dataclass(frozen=True)
-class _Branch:
-    rest: Schur
-    unexplained: Array  # the diagonal of `rest`
-    rng: np.random.Generator
+
+_Branch = tuple[Remainder, np.random.Generator]
 
 
 def multilevel(target: Target, ranks: Ranks, seed: int) -> PanelFactor:
     """The factor. Raises NotPositiveDefiniteError if a principal submatrix is not."""
-    n, rng = target.matrix.n, np.random.default_rng(seed)
-    branches = [_Branch(Schur(target, range(n)), target.diagonal / target.scale, rng)]
-    shape, levels = ranks.levels(n), []
-    with progress.task("Building the multilevel factor", len(shape)) as advance, serial_blas:
+    branches = [(Remainder.of(target), np.random.default_rng(seed))]
+    shape, levels = ranks.levels(target.matrix.n), []
+    with (
+        progress.task("Building the multilevel factor", len(shape)) as advance,
+        serial_blas,
+        one_thread(target.matrix.xp is not np),
+    ):
         for points, rank in shape:
             divide = partial(_divide, rank=rank)
             small = points <= SIDE_BY_SIDE
@@ -78,38 +89,24 @@ def multilevel(target: Target, ranks: Ranks, seed: int) -> PanelFactor:
 
 def _divide(branch: _Branch, rank: int) -> tuple[Node, list[_Branch]]:
     """A node, and the two halves of its other points if it has any."""
-    if rank >= len(branch.rest.points):
-        return branch.rest.eliminate(len(branch.rest.points))[0], []
-    order = pivots_first(branch.unexplained, rank, branch.rng)
-    node, rest = branch.rest.take(order).eliminate(rank)
-    below = [panel[len(panel) - len(rest.points) :] for panel in node.panels]
-    explained = sum(parallel_map(lambda rows: np.einsum("ij,ij->i", rows, rows), below))
-    unexplained = branch.unexplained[order[rank:]] - moved(explained)
-    position = _principal_component(below[0], branch.rng)
+    rest, rng = branch
+    if rank >= len(rest.diagonal):
+        return rest.schur.eliminate(len(rest.diagonal))[0], []
+    node, rest = rest.eliminate(draw(rest.diagonal, rank, rng))
+    position = _principal_component(node.panels[0][rank:, :WIDTH], rng)
     halves = (np.sort(half) for half in np.array_split(np.argsort(position, kind="stable"), 2))
-    return node, [
-        _Branch(rest.take(half), unexplained[half], rng)
-        for half, rng in zip(halves, branch.rng.spawn(2), strict=True)
-    ]
-
-
-def pivots_first(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """An order that starts with `count` points drawn by weight. Both parts ascend."""
-    keys = np.maximum(weights, 0) / rng.exponential(size=len(weights))
-    drawn = np.zeros(len(weights), bool)
-    drawn[np.argpartition(-keys, count - 1)[:count]] = True
-    return np.concatenate([np.flatnonzero(drawn), np.flatnonzero(~drawn)])
+    return node, list(zip(map(rest.take, halves), rng.spawn(2), strict=True))
 
 
 def _principal_component(rows: Array, rng: np.random.Generator) -> Array:
     """Each row's coordinate along the top principal direction of the normalised rows."""
     tiny = np.finfo(rows.dtype).tiny
-    lengths = np.sqrt(moved(np.einsum("ij,ij->i", rows, rows))) + tiny
-    chosen = rng.permutation(len(rows))[:SPLIT_SAMPLE]
-    sample = moved(rows[chosen]) / lengths[chosen, None]
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows)) + tiny
+    chosen = moved(rng.permutation(len(rows))[:SPLIT_SAMPLE], namespace(rows))
+    sample = rows[chosen] / lengths[chosen][:, None]
     sample -= sample.mean(axis=0)
-    direction = rng.standard_normal(sample.shape[1]).astype(sample.dtype)
+    direction = moved(rng.standard_normal(sample.shape[1]).astype(sample.dtype), namespace(rows))
     for _ in range(POWER_STEPS):
         direction = (sample @ direction) @ sample
         direction /= np.linalg.norm(direction) + tiny
-    return moved(rows @ moved(direction, namespace(rows))) / lengths
+    return moved(rows @ direction / lengths)

@@ -1,14 +1,13 @@
-"""Blocked Cholesky elimination, shared by the dense and the multilevel factor."""
+"""A Cholesky factor in panels of columns, complete or in a tree, and its substitutions."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gramtree.errors import NotPositiveDefiniteError
-from gramtree.matrices.base import Index, Matrix
+from gramtree.hierarchy.factor import Factor
 from gramtree.matrices.product import accumulate, padded
 from gramtree.runtime import blas
 from gramtree.runtime.checks import Array
@@ -16,25 +15,8 @@ from gramtree.runtime.devices import aligned, moved, namespace
 from gramtree.runtime.threads import one_thread, parallel_map, serial_blas, spans, thread_count
 
 WIDTH = 512  # pivots in a panel
-HEIGHT = 1024  # the most rows of a panel that a thread updates at a time
-SINGULAR = 16 * np.finfo(np.float64).eps  # a smaller pivot, relative to the diagonal, is rounding
-SINGLE_PIVOT = 2e-5  # float32 arithmetic serves while few relative pivots are smaller
 
 Points = Array | range  # a range needs no copies
-
-
-@dataclass(frozen=True)
-class Target:
-    """The matrix to factor: `matrix` with `diagonal` in place of its own, in `dtype` arithmetic."""
-
-    matrix: Matrix
-    diagonal: Array
-    dtype: np.dtype[Any]
-
-    @property
-    def scale(self) -> float:
-        """The factor is of the matrix divided by this, which keeps it in float32's range."""
-        return float(self.diagonal.max())
 
 
 @dataclass(frozen=True)
@@ -48,6 +30,13 @@ class Node:
 
     points: Points
     panels: list[Array]
+
+    def squares(self) -> Array:
+        """The squared length of each row below the pivots, on the host."""
+        height = len(self.panels[-1]) - self.panels[-1].shape[1]
+        below = [panel[len(panel) - height :] for panel in self.panels]
+        with one_thread(namespace(self.panels[0]) is not np):
+            return moved(sum(parallel_map(lambda rows: np.einsum("ij,ij->i", rows, rows), below)))
 
     def forward(self, Y: Array) -> None:
         """Apply this node's part of L⁻¹ to the `padded` Y."""
@@ -69,7 +58,10 @@ class Node:
             points = moved(self.points, namespace(Y))
             Z = padded(Y.T.take(points, axis=1).T, Y.dtype)
             yield Z
-            for column, own in zip(Y.T, Z.T, strict=True):
+            if namespace(Y) is not np:
+                Y[points] = Z[: len(points)]
+                return
+            for column, own in zip(Y.T, Z.T, strict=True):  # faster than all columns at once
                 column[points] = own[: len(points)]
 
 
@@ -81,7 +73,7 @@ def _forward(panel: Array, Z: Array, top: int, n: int) -> None:
     def update(rows: slice) -> None:
         accumulate(panel[rows], _shifted(rows, top), slice(0, width), negated, Z, None, n)
 
-    parallel_map(update, _chunks(width, height, height))
+    parallel_map(update, chunks(width, height, height))
 
 
 def _backward(panel: Array, Z: Array, top: int, n: int) -> None:
@@ -92,72 +84,13 @@ def _backward(panel: Array, Z: Array, top: int, n: int) -> None:
         accumulate(panel[rows], _shifted(rows, top), slice(0, width), Z, None, part, n)
         return part
 
-    for part in parallel_map(collect, _chunks(width, height, height)):
+    for part in parallel_map(collect, chunks(width, height, height)):
         Z[top : top + width] -= part
     blas.trsm(panel[:width], Z[top : top + width], transpose=True)
 
 
 @dataclass(frozen=True)
-class Schur:
-    """What the panels so far leave unexplained of the target, among some points.
-
-    Attributes:
-        known: each earlier panel's columns, and the rows of them that belong to `points`.
-    """
-
-    target: Target
-    points: Points
-    known: tuple[tuple[Array, Points], ...] = ()
-
-    def take(self, subset: Index) -> "Schur":
-        """The same among `points[subset]`."""
-        known = tuple((columns, _take(rows, subset)) for columns, rows in self.known)
-        return replace(self, points=_take(self.points, subset), known=known)
-
-    def eliminate(
-        self, count: int, advance: Callable[[float], None] = lambda _: None
-    ) -> tuple[Node, "Schur"]:
-        """Cholesky steps on the first `count` points, and what they leave among the others.
-
-        Reports the multiply-adds to `advance`.
-        """
-        panels, rest = [], self
-        for span in spans(count, WIDTH if len(self.points) > 8 * WIDTH else WIDTH // 2):
-            panels.append(panel := rest._panel(span.stop - span.start))
-            rest = replace(rest, known=(*rest.known, (panel, range(len(panel)))))
-            rest = rest.take(slice(panel.shape[1], None))
-            advance(panel.size * (span.start + span.stop) / 2)
-        return Node(self.points, panels), rest
-
-    def _panel(self, width: int) -> Array:
-        height, scale, xp = len(self.points), self.target.scale, self.target.matrix.xp
-        pivots = _index(self.points[:width])
-        columns = aligned((height, width), self.target.dtype, xp)
-        pivot_rows = [earlier[_index(rows[:width])] for earlier, rows in self.known]
-        diagonal = self.target.diagonal[pivots] / scale
-
-        def update(chunk: slice) -> None:
-            block = self.target.matrix.view(_index(self.points[chunk]), pivots)
-            xp.multiply(block, np.float64(1 / scale), out=columns[chunk], casting="same_kind")
-            if chunk.start == 0:
-                columns[np.diag_indices(width)] = moved(diagonal, xp)
-            for (earlier, rows), factor in zip(self.known, pivot_rows, strict=True):
-                if chunk.start == 0:
-                    blas.syrk(factor, columns[chunk], -1.0)
-                else:
-                    blas.gemm(earlier[_index(rows[chunk])], factor.T, columns[chunk], -1.0)
-            if chunk.start == 0:
-                _factor(columns[chunk], diagonal, self.points)
-
-        chunks = _chunks(width, height, min(HEIGHT, height // 8 + 1))
-        with serial_blas:
-            parallel_map(update, [slice(0, width), *chunks])
-            parallel_map(lambda chunk: blas.trsm(columns[:width], columns[chunk].T), chunks)
-        return columns
-
-
-@dataclass(frozen=True)
-class PanelFactor:
+class PanelFactor(Factor):
     """L·Lᵀ, with L in panels.
 
     Attributes:
@@ -168,35 +101,41 @@ class PanelFactor:
     scale: float
     dtype: np.dtype[Any]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", len(self.levels[0][0].points))
+
     @property
     def nbytes(self) -> int:
         return sum(panel.nbytes for panel in self._panels())
 
     def logdet(self) -> float:
-        """The logarithm of the determinant of L·Lᵀ."""
         pivots = np.concatenate([moved(panel.diagonal()) for panel in self._panels()])
         return float(2 * np.log(pivots, dtype=np.float64).sum() + len(pivots) * np.log(self.scale))
 
-    def whiten(self, B: Array) -> Array:
+    def whiten(self, B: Any) -> Array:
         """L⁻¹·B, for B of shape (n,) or (n, k)."""
-        return self._substitute(B, backward=False) / np.sqrt(self.scale)
+        white = self._substitute(self.columns(B), backward=False) / np.sqrt(self.scale)
+        return white.reshape(np.shape(B))
 
-    def solve(self, B: Array) -> Array:
-        """(L·Lᵀ)⁻¹·B, for B of shape (n,) or (n, k)."""
+    def precondition(self, B: Array) -> Array:
         return self._substitute(B, backward=True) / self.scale
 
+    def _halves(self, B: Array) -> tuple[Array, Array]:
+        return (half := self.whiten(B)), half
+
     def _substitute(self, B: Array, backward: bool) -> Array:
+        if B.ndim != 2 or len(B) != self.n:
+            raise ValueError(f"B must have shape ({self.n}, k), not {B.shape}")
         xp = namespace(self.levels[0][0].panels[0])
-        columns = moved(B, xp).reshape(len(B), -1)
-        sizes = np.abs(columns).max(axis=0).astype(np.float64)
-        sizes[sizes == 0] = 1
+        columns = moved(B, xp)
+        sizes = np.maximum(np.abs(columns).max(axis=0), np.finfo(np.float64).tiny)
         Y = padded(columns / sizes, self.dtype)
         with serial_blas, one_thread(xp is not np):
             for nodes in self.levels:
                 each_node(lambda node: node.forward(Y), nodes)
             for nodes in reversed(self.levels) if backward else ():
                 each_node(lambda node: node.backward(Y), nodes)
-        return moved((Y[: len(B)] * sizes).reshape(B.shape), namespace(B))
+        return moved(Y[: len(B)] * sizes, namespace(B))
 
     def _panels(self) -> list[Array]:
         return [panel for nodes in self.levels for node in nodes for panel in node.panels]
@@ -209,22 +148,7 @@ def each_node(function: Callable[[Any], Any], nodes: list[Any]) -> list[Any]:
     return [function(node) for node in nodes]
 
 
-def _factor(block: Array, diagonal: Array, points: Points) -> None:
-    """Cholesky in place, refusing pivots that are lost in the rounding of `diagonal`."""
-    failed = blas.potrf(block)
-    pivots = np.square(moved(block.diagonal())[: failed - 1 if failed else None])
-    small = np.flatnonzero(~(pivots > SINGULAR * diagonal[: len(pivots)]))
-    if failed or len(small):
-        row = points[small[0] if len(small) else failed - 1]
-        raise NotPositiveDefiniteError(
-            f"A + shift·I is singular or indefinite: Cholesky breaks down at row {row}; "
-            "pass a larger shift"
-        )
-    if block.dtype == np.float32 and np.mean(pivots < SINGLE_PIVOT * diagonal) > 0.02:
-        raise NotPositiveDefiniteError("A + shift·I is singular in float32 arithmetic")
-
-
-def _chunks(start: int, stop: int, height: int) -> list[slice]:
+def chunks(start: int, stop: int, height: int) -> list[slice]:
     """About equal runs of at most `height` rows, and the same number for each thread."""
     threads = thread_count()
     count = threads * max(-(-(stop - start) // (height * threads)), 1)
@@ -234,13 +158,3 @@ def _chunks(start: int, stop: int, height: int) -> list[slice]:
 
 def _shifted(span: slice, by: int) -> slice:
     return slice(span.start + by, span.stop + by)
-
-
-def _index(points: Points) -> Index:
-    return slice(points.start, points.stop) if isinstance(points, range) else points
-
-
-def _take(points: Points, subset: Index) -> Points:
-    if isinstance(subset, slice):
-        return points[subset]
-    return points.start + subset if isinstance(points, range) else points[subset]

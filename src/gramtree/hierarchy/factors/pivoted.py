@@ -1,79 +1,116 @@
-"""Low-rank approximation by randomly pivoted Cholesky."""
+"""Randomly pivoted Cholesky: its step, and the low-rank approximation made of such steps."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from gramtree.hierarchy.factors.multilevel import pivots_first
-from gramtree.hierarchy.factors.panels import SINGULAR, WIDTH
+from gramtree.hierarchy.factors.panels import WIDTH, Node
+from gramtree.hierarchy.factors.schur import SINGULAR, Schur, Target
 from gramtree.matrices.base import Matrix
-from gramtree.runtime import blas, progress
+from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
-from gramtree.runtime.threads import parallel_map, serial_blas, spans
+from gramtree.runtime.devices import moved
+from gramtree.runtime.threads import serial_blas
 
 FIRST_WIDTH = 64
-STRIP = 1024  # rows that go through all steps while in cache
+TRIAL_RANK = 512  # from which the trace's decay is extrapolated
 DEPENDENT = 1e-3  # a candidate that the others explain but for this share of the largest waits
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What the pivots so far leave unexplained among some points, and its diagonal."""
+
+    schur: Schur
+    diagonal: Array
+
+    @classmethod
+    def of(cls, target: Target) -> "Remainder":
+        return cls(Schur(target, range(target.matrix.n)), target.diagonal / target.scale)
+
+    def take(self, subset: Array) -> "Remainder":
+        return Remainder(self.schur.take(subset), self.diagonal[subset])
+
+    def eliminate(self, pivots: Array) -> tuple[Node, "Remainder"]:
+        """Cholesky steps on the points at these positions, and what is left among the others."""
+        others = np.delete(np.arange(len(self.diagonal)), pivots)
+        node, rest = self.schur.take(np.append(pivots, others)).eliminate(len(pivots))
+        return node, Remainder(rest, self.diagonal[others] - node.squares())
+
+
+def draw(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """`count` distinct positions, ascending, drawn with chances in proportion to the weights."""
+    keys = np.maximum(weights, 0) / rng.exponential(size=len(weights))
+    return np.sort(np.argpartition(-keys, count - 1)[:count])
 
 
 def pivoted_cholesky(
     matrix: Matrix, max_rank: int, trace: float = 0.0, rng: np.random.Generator | None = None
 ) -> tuple[Array, Array, Array]:
-    """Pivots, L of shape (n, rank) with K ≈ L·Lᵀ, and the diagonal of K − L·Lᵀ.
+    """Pivots, L of shape (n, rank) with K ≈ L·Lᵀ, and the diagonal of K − L·Lᵀ, on the host.
 
-    `L[pivots]` is lower triangular. Stops at `max_rank`, once the trace of K − L·Lᵀ is at most
-    `trace`, or when only rounding is left. Costs n·rank entries and n·rank² operations.
+    `L[pivots]` is lower triangular. Stops at `max_rank`, when only rounding is left, once the trace
+    of K − L·Lᵀ is at most `trace`, or once a `trace` above 0 is seen to be out of reach. Costs
+    n·rank entries and n·rank² operations.
     """
-    rng = rng or np.random.default_rng(0)
-    unexplained = matrix.check().copy()
-    rounding = max(8 * SINGULAR, 16 * np.finfo(matrix.dtype).eps) * unexplained
-    max_rank = min(max_rank, matrix.n)
-    L = np.empty((matrix.n, max_rank), order="F")  # columns that stay unused take no memory
-    pivots = np.empty(0, np.intp)
+    rng, n = rng or np.random.default_rng(0), matrix.n
+    target = Target(matrix, matrix.check(), np.dtype(np.float64))
+    rest, max_rank, goal = Remainder.of(target), min(max_rank, n), trace / target.scale
+    rounding = max(8 * SINGULAR, 16 * np.finfo(matrix.dtype).eps) * rest.diagonal
+    nodes: list[Node] = []
+    ranks, traces, left = [0], [rest.diagonal.sum()], rest.diagonal.copy()
     with progress.task("Choosing pivots", max_rank) as advance, serial_blas:
-        while (rank := len(pivots)) < max_rank and unexplained.sum() > trace:
-            weights = np.where(unexplained > rounding, unexplained, 0)
-            width = min(
-                max(FIRST_WIDTH, rank // 4), WIDTH, max_rank - rank, int(np.count_nonzero(weights))
-            )
-            if not width:
+        while (rank := ranks[-1]) < max_rank and left.sum() > goal:
+            weights = np.where(left > rounding, left, 0)
+            width = min(max(FIRST_WIDTH, rank // 4), WIDTH, max_rank - rank)
+            width = min(width, int(np.count_nonzero(weights)))
+            if not width or (rank >= TRIAL_RANK and 0 < goal < _forecast(ranks, traces, max_rank)):
                 break
-            candidates = pivots_first(weights, width, rng)[:width]
-            chosen, triangle = _independent(matrix, candidates, L[candidates, :rank], rounding)
-            if not len(chosen):
-                unexplained[candidates] = 0
-                continue
-            columns = L[:, rank : rank + len(chosen)]
-            explained = _fill_columns(matrix, chosen, triangle, L[:, :rank], columns)
-            columns[pivots], columns[chosen] = 0, triangle
-            unexplained = np.maximum(unexplained - explained, 0)
-            unexplained[chosen] = 0
-            pivots = np.concatenate([pivots, chosen])
+            candidates = draw(weights, width, rng)
+            places = np.searchsorted(rest.schur.points, candidates)
+            chosen = places[_independent(rest.schur.take(places).block(), rounding[candidates])]
+            if len(chosen):
+                node, rest = rest.eliminate(chosen)
+                nodes.append(node)
+            else:
+                rest.diagonal[places] = 0
+            left = np.zeros(n)
+            left[rest.schur.points] = np.maximum(rest.diagonal, 0)
+            ranks.append(rank + len(chosen))
+            traces.append(left.sum())
             advance(len(chosen))
-    return pivots, L[:, : len(pivots)], unexplained
+    del rest  # so that each node's memory goes as it is copied
+    return *_dense(nodes, (n, ranks[-1]), target.scale), left * target.scale
 
 
-def _fill_columns(
-    matrix: Matrix, chosen: Array, triangle: Array, earlier: Array, columns: Array
-) -> Array:
-    """The factor's `columns` for the pivots `chosen`. Returns their rows' squared lengths."""
-    known = np.asfortranarray(earlier[chosen]).T
-
-    def fill(rows: slice) -> Array:
-        columns[rows] = matrix.view(chosen, rows).T
-        blas.gemm(earlier[rows], known, columns[rows], -1.0)
-        blas.trsm(triangle, columns[rows].T)
-        return np.einsum("ij,ij->i", columns[rows], columns[rows])
-
-    return np.concatenate(parallel_map(fill, spans(matrix.n, STRIP)))
-
-
-def _independent(
-    matrix: Matrix, candidates: Array, explained: Array, rounding: Array
-) -> tuple[Array, Array]:
-    """The candidates that do not repeat each other, and the factor of what is left among them."""
-    block = matrix.view(candidates, candidates) - explained @ explained.T
-    least = max(DEPENDENT * block.diagonal().max(), rounding[candidates].min())
+def _independent(block: Array, rounding: Array) -> Array:
+    """The candidates that do not repeat each other, given what is left among them."""
+    least = max(DEPENDENT * block.diagonal().max(), rounding.min())
     if block.diagonal().max() <= least:
-        return candidates[:0], block[:0, :0]
-    factor, order, rank, _ = dpstrf(block, tol=least, lower=True)
-    return candidates[order[:rank] - 1], np.tril(factor[:rank, :rank])
+        return np.empty(0, np.intp)
+    _, order, rank, _ = dpstrf(block, tol=least, lower=True)
+    return order[:rank] - 1
+
+
+def _forecast(ranks: list[int], traces: list[float], rank: int) -> float:
+    """The trace left at `rank`, if each doubling gains on the last as it has so far."""
+    logarithms = np.interp(ranks[-1] / np.array([4, 2, 1]), ranks, np.log(traces))
+    earlier, gain = np.maximum(-np.diff(logarithms), 1e-9)
+    growth, doublings = np.clip(gain / earlier, 1.01, 2), np.log2(rank / ranks[-1])
+    return float(traces[-1] * np.exp(-gain * growth * (growth**doublings - 1) / (growth - 1)))
+
+
+def _dense(nodes: list[Node], shape: tuple[int, int], scale: float) -> tuple[Array, Array]:
+    """The pivots, and the nodes' columns side by side. `nodes` is emptied."""
+    L, pivots = np.zeros(shape, order="F"), np.empty(shape[1], np.intp)
+    stop = shape[1]
+    while nodes:
+        node = nodes.pop()
+        for panel in map(moved, reversed(node.panels)):
+            points, width = node.points[len(node.points) - len(panel) :], panel.shape[1]
+            panel[:width] = np.tril(panel[:width])
+            panel *= np.sqrt(scale)
+            L[points, stop - width : stop], pivots[stop - width : stop] = panel, points[:width]
+            stop -= width
+    return pivots, L

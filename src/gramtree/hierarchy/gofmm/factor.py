@@ -10,6 +10,7 @@ from gramtree.hierarchy.gofmm.elimination import Elimination
 from gramtree.hierarchy.gofmm.lowrank import LowRank, Woodbury
 from gramtree.hierarchy.gofmm.symmetric import SymmetricOperator
 from gramtree.runtime.checks import Array, real_array, require_finite
+from gramtree.runtime.devices import moved
 from gramtree.runtime.memory import format_bytes, memory_budget
 
 if TYPE_CHECKING:
@@ -62,16 +63,11 @@ class Factor(factor.Factor, SymmetricOperator):
         This solves the approximation. `gramtree.solve` solves K itself, and checks the result.
         """
         solver = self._sweep if self._inverse.stable else self._refined
-        return solver(self.columns(B)).reshape(np.shape(B))
-
-    def quadratic(self, B: Any) -> Array:
-        """bᵀ·(K̃ + shift·I)⁻¹·b for each column b of B, refined where `solve` refines."""
-        columns = self.columns(B)
-        return np.einsum("ij,ij->j", columns, self.solve(columns))
+        return solver(moved(self.columns(B))).reshape(np.shape(B))
 
     def precondition(self, B: Array) -> Array:
         """Like `solve`, but always one linear pass, which is never refined."""
-        return self._sweep(self.columns(B)).reshape(B.shape)
+        return self._sweep(moved(self.columns(B))).reshape(B.shape)
 
     def logdet(self) -> float:
         """log det(K̃ + shift·I)."""

@@ -1,110 +1,16 @@
-"""A matrix whose rank is so low throughout that a tree could only add to its cost."""
-
-from dataclasses import dataclass
+"""The low-rank form, in the scale of a metric."""
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve
-from scipy.linalg.lapack import dpstrf
 
-from gramtree.errors import NotPositiveDefiniteError
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.factors.pivoted import STRIP, pivoted_cholesky
-from gramtree.runtime import blas
-from gramtree.runtime.checks import Array
-from gramtree.runtime.threads import parallel_map, serial_blas, spans
+from gramtree.hierarchy.factors import lowrank
+from gramtree.hierarchy.factors.lowrank import LowRank, Woodbury
 
-
-@dataclass(frozen=True)
-class LowRank:
-    """K̃ = L·Lᵀ, which is positive semi-definite whatever its error."""
-
-    L: Array
-
-    def __len__(self) -> int:
-        return len(self.L)
-
-    @property
-    def nbytes(self) -> int:
-        return self.L.nbytes
-
-    @property
-    def ranks(self) -> list[Array]:
-        return [np.array([self.L.shape[1]])]
-
-    def blocks(self) -> Array:
-        return np.array([[0, len(self), 0, *self.L.shape]])
-
-    def to_dense(self) -> Array:
-        dense = np.zeros((len(self),) * 2)
-        blas.syrk(self.L, dense)
-        for rows in spans(len(self), STRIP):
-            dense[rows, rows] += np.tril(dense[rows, rows], -1).T
-            dense[: rows.start, rows] = dense[rows, : rows.start].T
-        return dense
-
-    def multiply(self, W: Array) -> Array:
-        return self.expand(self.project(W))
-
-    def project(self, W: Array) -> Array:
-        """Lᵀ·W."""
-        parts = parallel_map(lambda rows: self.L[rows].T @ W[rows], spans(len(W), STRIP))
-        return np.sum(parts, axis=0)
-
-    def expand(self, C: Array) -> Array:
-        """L·C."""
-        return np.vstack(parallel_map(lambda rows: self.L[rows] @ C, spans(len(self), STRIP)))
+__all__ = ["LowRank", "Woodbury", "low_rank"]
 
 
 def low_rank(
     metric: Metric, trace: float, max_rank: int, rng: np.random.Generator
 ) -> LowRank | None:
-    """L·Lᵀ that leaves at most `trace` of the scaled diagonal, if `max_rank` columns can.
-
-    A small sample's rank, which is at most the whole's, rules out most matrices at little cost.
-    """
-    n = metric.matrix.n
-    sample = np.sort(rng.choice(n, min(n, 3 * max_rank // 2 + 1), replace=False))
-    block = metric.block(sample, sample)
-    with serial_blas:  # BLAS's threads would gain nothing here, and spin long afterwards
-        if dpstrf(block, tol=trace / n)[2] > max_rank:
-            return None
-    _, L, unexplained = pivoted_cholesky(metric.matrix, max_rank, trace / metric.scale, rng)
-    if L.shape[1] == max_rank and unexplained.sum() * metric.scale > trace:
-        return None
-    return LowRank(L)
-
-
-class Woodbury:
-    """(L·Lᵀ + D)⁻¹ = D⁻¹ − D⁻¹·L·(I + Lᵀ·D⁻¹·L)⁻¹·Lᵀ·D⁻¹, for a diagonal D."""
-
-    stable = False
-
-    def __init__(self, form: LowRank, shift: Array) -> None:
-        self._form, self._shift = form, shift[:, None]
-        rank = form.L.shape[1]
-        if not shift.all():
-            raise NotPositiveDefiniteError(
-                f"A is singular within tol: its rank is {rank}. Factorize with a shift that is "
-                "nowhere 0, or compress with budget=0, which keeps the diagonal blocks exactly."
-            )
-        self.positive_definite = bool(shift.min() > 0)
-
-        def part(rows: slice) -> Array:
-            strip, gram = form.L[rows], np.zeros((rank, rank))
-            if self.positive_definite:
-                blas.syrk((strip / np.sqrt(self._shift[rows])).T, gram)
-                return gram
-            return strip.T @ (strip / self._shift[rows])
-
-        lower = np.tril(sum(parallel_map(part, spans(len(shift), STRIP)), np.eye(rank)))
-        with serial_blas:
-            self._core = lu_factor(lower + np.tril(lower, -1).T)
-        self.nbytes = lower.nbytes
-
-    def sweep(self, X: Array) -> Array:
-        with serial_blas:
-            core = lu_solve(self._core, self._form.project(X / self._shift), check_finite=False)
-        return (X - self._form.expand(core)) / self._shift
-
-    def logdet(self) -> float:
-        return float(np.log(self._shift).sum() + np.log(np.abs(self._core[0].diagonal())).sum())
+    found = lowrank.low_rank(metric.matrix, trace / metric.scale, max_rank, rng)
+    return found[0] if found else None

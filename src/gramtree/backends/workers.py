@@ -12,6 +12,7 @@ from gramtree.runtime import progress
 from gramtree.runtime.threads import spans
 
 CONNECT_SECONDS = 5
+_TASK_BYTES, _TASK_SHARE = 2**30, 0.08  # the most, and the share of a thread's memory
 _PIECES_PER_THREAD = 4  # so that all finish at about the same time
 
 
@@ -41,6 +42,14 @@ class Workers:
         """Of all workers that have joined so far; at least 1."""
         return max(sum(self.client.nthreads().values()), 1)
 
+    def task_bytes(self) -> int:
+        """The tiles that one task may hold, so that a worker never runs out of memory for them."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        limits = [
+            each["memory_limit"] / each["nthreads"] for each in workers if each["memory_limit"]
+        ]
+        return int(min([_TASK_BYTES, *(_TASK_SHARE * limit for limit in limits)]))
+
     def pieces(self, n: int, most: int) -> list[slice]:
         """Runs of range(n), at most `most` long, that keep all threads busy."""
         return spans(n, min(max(-(-n // (_PIECES_PER_THREAD * self.threads())), 16), most))
@@ -50,10 +59,11 @@ class Workers:
         with _large_tasks():
             return self.client.submit(_unwrap, _Parcel(value), pure=False)
 
-    def start(self, function: Callable[..., Any], items: Sequence[Any], shared: Any) -> list[Any]:
-        """Futures of function(item, shared)."""
+    def start(self, function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
+        """Futures of function(item, *shared)."""
+        repeated = ([each] * len(items) for each in shared)
         with _large_tasks():
-            return self.client.map(function, items, [shared] * len(items), pure=False)
+            return self.client.map(function, items, *repeated, pure=False)
 
     def results(self, futures: list[Any], description: str) -> list[Any]:
         self.wait(futures, description)

@@ -1,0 +1,142 @@
+"""The one loop that runs a plan's stages, and logs them."""
+
+import itertools
+import logging
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+from gramtree.runtime.checks import Array
+from gramtree.runtime.memory import format_bytes
+from gramtree.runtime.progress import format_seconds
+from gramtree.solvers.krylov import MAX_ITERATIONS
+from gramtree.solvers.methods import SINGLE, Gofmm, Preconditioner, TooCoarse, TooLarge
+from gramtree.solvers.plan import Stage
+from gramtree.solvers.workspace import Workspace
+
+logger = logging.getLogger("gramtree")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One stage that a solve tried.
+
+    Attributes:
+        method: "cholesky", "multilevel", "gofmm" or "vecchia".
+        stage: the method with its strength and precision.
+        seconds: for its entries, its factor and its iterations.
+        bytes: what the factor held; for one that was not built, what was planned for it.
+        iterations: of conjugate gradients.
+        reason: why it ended.
+    """
+
+    method: str
+    stage: str
+    seconds: float
+    bytes: int
+    iterations: int
+    reason: str
+
+    @staticmethod
+    def merged(attempts: list["Attempt"]) -> tuple["Attempt", ...]:
+        """One for each stage, where several batches of columns went through the same."""
+        runs = (list(run) for _, run in itertools.groupby(attempts, lambda each: each.stage))
+        return tuple(
+            replace(
+                run[-1],
+                seconds=sum(each.seconds for each in run),
+                iterations=sum(each.iterations for each in run),
+            )
+            for run in runs
+        )
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the work with one factor ended. Unless that is `final`, the next stage takes over."""
+
+    reason: str
+    final: bool
+    iterations: int = 0
+
+
+Work = Callable[[Preconditioner, int], Ending]  # takes a factor, and the patience to have with it
+
+
+class Stages:
+    """A plan, and the factor of the stage that it has reached."""
+
+    def __init__(self, plan: list[Stage], workspace: Workspace, shift: Array) -> None:
+        self.preconditioner: Preconditioner | None = None
+        self._pending, self._workspace, self._shift = list(plan), workspace, shift
+        self._fallback: Stage | None = None  # the strongest that could be built
+
+    @property
+    def stage(self) -> Stage | None:
+        """The one in use, or next to be built."""
+        return self._pending[0] if self._pending else None
+
+    def run(self, work: Work) -> list[Attempt]:
+        """Do `work` with one stage after another, until it ends for good or no stage is left."""
+        attempts = []
+        while stage := self.stage:
+            start, method = perf_counter(), stage.method
+            ending, nbytes = self._try(stage, work)
+            seconds = perf_counter() - start
+            attempts.append(
+                Attempt(method.name, str(method), seconds, nbytes, ending.iterations, ending.reason)
+            )
+            logger.info(
+                "%s: %s (%s, %s, %d iterations)",
+                *(method, ending.reason, format_seconds(seconds), format_bytes(nbytes)),
+                ending.iterations,
+            )
+            if ending.final:
+                break
+        return attempts
+
+    def _try(self, stage: Stage, work: Work) -> tuple[Ending, int]:
+        method = stage.method
+        try:
+            built = self.preconditioner = self.preconditioner or self._build(stage)
+        except TooCoarse:
+            self._skip(lambda other: other.method.dtype == SINGLE)
+            return Ending("float32 arithmetic is too coarse", False), stage.nbytes
+        except (TooLarge, MemoryError) as error:
+            self._skip(lambda other: type(other.method) is type(method))
+            cause = f"out of memory: {error}" if isinstance(error, MemoryError) else "rank too high"
+            return Ending(cause, False), stage.nbytes
+
+        def no_better(other: Stage) -> bool:
+            same = type(other.method) is type(method)
+            return same and (built.last or other.method.strength <= method.strength)
+
+        last = all(map(no_better, self._pending))
+        ending = work(built, MAX_ITERATIONS if last else stage.patience)
+        if not (ending.final or last):
+            self.preconditioner, self._fallback = None, stage
+            self._skip(no_better)
+        return replace(ending, final=ending.final or last), built.factor.nbytes
+
+    def _skip(self, useless: Callable[[Stage], bool]) -> None:
+        """Go on to the next stage that is of use; failing that, back to the last that was."""
+        self._pending = [stage for stage in self._pending[1:] if not useless(stage)]
+        if not self._pending and self._fallback:
+            self._pending, self._fallback = [self._fallback], None
+
+    def _build(self, stage: Stage) -> Preconditioner:
+        workspace, size = self._workspace, format_bytes(stage.nbytes)
+        expected = format_seconds(stage.seconds)
+        logger.info("%s: expected to take %s and up to %s", stage.method, expected, size)
+        if stage.overflow and workspace.spills:
+            logger.warning(
+                "%s of the matrix's entries do not fit in memory=%s, and go to a temporary file in "
+                "%s. The solve should take about %s.",
+                *map(format_bytes, (stage.overflow, workspace.memory)),
+                *(tempfile.gettempdir(), expected),
+            )
+        if not isinstance(stage.method, Gofmm):
+            workspace.drop_compression()
+        workspace.make_room(stage.nbytes, stage.keep)
+        return stage.method.build(workspace, self._shift)

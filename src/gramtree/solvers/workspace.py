@@ -1,0 +1,167 @@
+"""What the solvers for different shifts of one matrix share, and the memory that it may take."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gramtree.backends.base import Backend
+from gramtree.backends.host import Host
+from gramtree.hierarchy.factors.panels import WIDTH
+from gramtree.matrices.base import Matrix, tile_side
+from gramtree.matrices.tiled import Path
+from gramtree.matrices.tiling import LowerTiles, Tiling
+from gramtree.solvers.problem import Problem
+from gramtree.solvers.survey import Survey, survey
+
+if TYPE_CHECKING:
+    from gramtree.hierarchy.factors.vecchia_pattern import Pattern
+    from gramtree.hierarchy.gofmm.compress import Compressor
+    from gramtree.hierarchy.gofmm.compressed import CompressedMatrix
+
+VECTOR_SHARE = 0.1  # of the memory, for the iteration's vectors
+VECTORS = 14  # arrays of B's shape that the iteration holds at its peak
+WIDEST = 1024  # right-hand sides that are solved together
+
+
+class Workspace:
+    """A matrix on a back end, with its tiles, compression and neighbours, each made once.
+
+    Attributes:
+        source: the caller's matrix, on the back end's device.
+        memory: the bytes that a solve may take.
+    """
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        backend: Backend,
+        memory: float | str | None,
+        store: Path | None,
+        seed: int,
+    ) -> None:
+        self.source, self.backend, self.seed = backend.place(matrix), backend, seed
+        self.memory = backend.budget(memory, matrix.n)
+        self._store, self._entries_before = store, self.source.entries
+        self._tiles: LowerTiles | None = None
+        self._host_source: Matrix | None = None
+        self._compressor: Compressor | None = None
+        self._compression: tuple[CompressedMatrix, float] | None = None  # and its `tol`
+        self._pattern: Pattern | None = None
+
+    @property
+    def matrix(self) -> Matrix:
+        """Where to read entries: the tiles if they are kept, else the source."""
+        return self.source if self._tiles is None else self._tiles.leading()
+
+    @property
+    def host_matrix(self) -> Matrix:
+        """The same for work on the processor, whose many small blocks would idle a GPU."""
+        if self._tiles is not None or self.source.xp is np:
+            return self.matrix
+        self._host_source = self._host_source or Host().place(self.source)
+        return self._host_source
+
+    @property
+    def entries(self) -> int:
+        """How many entries have been evaluated; n² for an array."""
+        if self.source.stored:
+            return self.source.n**2
+        on_host = self._host_source.entries if self._host_source else 0
+        return self.source.entries - self._entries_before + on_host
+
+    @property
+    def columns(self) -> int:
+        """How many right-hand sides to solve together."""
+        return int(min(max(VECTOR_SHARE * self.memory // (VECTORS * 8 * self.source.n), 1), WIDEST))
+
+    @property
+    def room(self) -> int:
+        """Bytes for a factor and for tiles."""
+        vectors = VECTORS * 8 * self.source.n * self.columns
+        return int(self.memory - vectors - min(self.backend.work_bytes, self.memory / 4))
+
+    @property
+    def free(self) -> int:
+        """What the tiles leave of the room."""
+        return self.room - (self._tiles.nbytes if self._tiles else 0)
+
+    @property
+    def spills(self) -> bool:
+        """Whether tiles that do not fit would now be written to a temporary file."""
+        in_memory = self._tiles is None or self._tiles.nbytes > 0
+        return in_memory and self._store is None and self.backend.xp is np
+
+    @cached_property
+    def survey(self) -> Survey:
+        return survey(self.matrix, self.seed)
+
+    def problem(
+        self, shift: float, columns: int, tol: float = 1e-6, sampled: bool = False
+    ) -> Problem:
+        source, backend = self.source, self.backend
+        stored, gpu = not backend.needs_tiles(source), backend.xp is not np
+        tiling = Tiling.of(source.n, tile_side(backend.xp))
+        counted = self._store is not None or (backend.holds_tiles and not stored)
+        return Problem(
+            n=source.n,
+            columns=columns,
+            dtype=source.dtype,
+            shift=shift,
+            tol=tol,
+            sampled=sampled,
+            entry_flops=0.0 if source.stored else source.entry_flops,
+            stored=stored,
+            store=self._store is not None,
+            survey=lambda: self.survey,
+            memory=self.memory,
+            room=self.room,
+            tile_bytes=int(np.prod(tiling.shape)) * source.dtype.itemsize * counted,
+            panel=tiling.side if gpu else WIDTH,
+            gpu=gpu,
+            rates=backend.rates,
+            host=Host().rates if gpu else backend.rates,
+        )
+
+    def tiles(self, memory: int) -> LowerTiles:
+        """The tiles, of which those not yet asked for are not evaluated."""
+        if self._tiles is None:
+            self._tiles = self.backend.tiles(self.source, memory, self._store)
+            self._compressor = None
+        return self._tiles
+
+    def make_room(self, factor_bytes: int, keep: bool) -> None:
+        """Leave so many bytes for a factor, and if `keep`, evaluate and keep all entries.
+
+        Tiles that are in the way are dropped, or if they are to be kept, moved out of the memory.
+        """
+        memory = max(self.room - factor_bytes, 0)
+        if self._tiles is not None and self._tiles.nbytes > memory:
+            moving = keep and self._store is None
+            self._tiles = self.backend.tiles(self.matrix, 0).leading() if moving else None
+            self._compressor = None
+        if keep and (self._store is not None or self.backend.needs_tiles(self.source)):
+            self.tiles(memory).leading()
+
+    def compression(self, tol: float, max_rank: int | None, memory: int) -> "CompressedMatrix":
+        """One to `tol` or better, if `max_rank` and rounding allow it."""
+        from gramtree.hierarchy.gofmm.compress import Compressor  # it loads Numba
+
+        if self._compression is None or self._compression[1] > 1.5 * tol:
+            self._compression = None
+            if self._compressor is None:
+                self._compressor = Compressor(self.host_matrix, seed=self.seed, memory=memory)
+            self._compression = self._compressor.compress(tol, max_rank), tol
+        return self._compression[0]
+
+    def drop_compression(self) -> None:
+        self._compression = self._compressor = None
+
+    def pattern(self, count: int) -> "Pattern":
+        """An order of the rows, and each one's `count` nearest among the earlier."""
+        from gramtree.hierarchy.factors.vecchia_pattern import earlier_neighbours  # it loads Numba
+
+        if self._pattern is None or self._pattern.count != min(count, self.source.n - 1):
+            self._pattern, rng = None, np.random.default_rng(self.seed)
+            self._pattern = earlier_neighbours(self.host_matrix, count, rng)
+        return self._pattern
