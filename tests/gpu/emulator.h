@@ -76,7 +76,12 @@ inline void aligned(const void* address) { if ((size_t)address % 16) fault = MIS
 
 #define __syncthreads() emulator::pause(emulator::BLOCK, __LINE__)
 #define __syncwarp() emulator::pause(emulator::WARP, __LINE__)
-template <class V> V __shfl_sync(unsigned, V value, int lane) { return emulator::exchange(value, lane); }
+inline bool __any_sync(unsigned, bool vote) {
+  static bool votes[32];
+  votes[threadIdx.x % 32] = vote, emulator::pause(emulator::WARP, -3);
+  for (bool other : votes) vote |= other;
+  return emulator::pause(emulator::WARP, -4), vote;
+}
 template <class V> V __shfl_xor_sync(unsigned, V value, int mask) { return emulator::exchange(value, threadIdx.x ^ mask); }
 
 // A vector is copied in one access, which must be aligned.
@@ -90,23 +95,30 @@ template <class V> V __shfl_xor_sync(unsigned, V value, int mask) { return emula
 VECTOR(float4, float, x, y, z, w)
 VECTOR(double2, double, x, y)
 
-#define MATH(name, ...)                                                    \
+#define MATH(name)                                                         \
   inline float name##f(float a) { return __builtin_##name##f(a); }         \
   inline double name(double a) { return __builtin_##name(a); }
 MATH(sqrt)
 MATH(fabs)
-inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
-inline double fmax(double a, double b) { return a > b || b != b ? a : b; }
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
-inline double rsqrt(double a) { return 1 / sqrt(a); }
+inline float __saturatef(float a) { return a > 1 ? 1 : a > 0 ? a : 0; }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int __float_as_int(float a) { return __builtin_bit_cast(int, a); }
 inline float __int_as_float(int a) { return __builtin_bit_cast(float, a); }
 inline long long __double_as_longlong(double a) { return __builtin_bit_cast(long long, a); }
 inline double __longlong_as_double(long long a) { return __builtin_bit_cast(double, a); }
-inline int atomicOr(int* address, int bits) { int old = *address; *address |= bits; return old; }
+
+// The special-function instructions, no more accurate than PTX promises: they take subnormal
+// numbers for 0, miss the last bit of a float, and give 20 bits of a double.
+inline float coarse(float a) { return fabsf(a) < 0x1p-126f ? 0 * a : __int_as_float(__float_as_int(a) & ~1); }
+inline double coarse(double a) { return fabs(a) < 0x1p-1022 ? 0 * a : __longlong_as_double(__double_as_longlong(a) >> 32 << 32); }
+template <class V> V estimate(const char* instruction, V a) {
+  a = sizeof a == 8 || coarse(a) == 0 ? coarse(a) : a;
+  return coarse(V(instruction[0] == 's' ? sqrt(a) : instruction[1] == 'c' ? 1 / a : 1 / sqrt(a)));
+}
+#define ESTIMATE(instruction, kind, to, from) to = estimate(instruction, from)
 
 __align__(16) unsigned char shared_memory[emulator::MOST_SHARED];
 

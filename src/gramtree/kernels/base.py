@@ -72,7 +72,8 @@ class Kernel(Evaluated):
             raise ValueError("same=True, but X and Z differ; leave it out")
         values = self.paired(X, other, dtype) if diag else self.block(X, other, dtype)
         if torch is not None and isinstance(x, torch.Tensor):
-            return torch.from_dlpack(values) if x.is_cuda else torch.from_numpy(moved(values))
+            tensor = torch.from_dlpack(values) if x.is_cuda else torch.from_numpy(moved(values))
+            return tensor.to(x.device)
         return moved(values, namespace(x))
 
     def vjp(

@@ -6,6 +6,7 @@ import numpy as np
 
 from gramtree.kernels.arithmetic import Formula
 from gramtree.kernels.cpu import pairwise as cpu
+from gramtree.kernels.cuda.compiler import current_target
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import namespace
 
@@ -20,4 +21,4 @@ def pairwise_for(X: Array, formula: Formula, dtype: np.dtype[Any]) -> Any:
         return cpu.pairwise(formula, dtype)
     from gramtree.kernels.cuda import pairwise as cuda
 
-    return cuda.pairwise(formula, dtype)
+    return cuda.pairwise(formula, dtype, current_target())

@@ -12,6 +12,7 @@ import numpy as np
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.cpu.gradients import Pullback
 from gramtree.kernels.cpu.program import CpuProgram
+from gramtree.kernels.cuda.compiler import Target, current_target
 from gramtree.kernels.evaluation import DOUBLE, Gradients
 from gramtree.kernels.folding import Folding
 from gramtree.kernels.graph import Graph
@@ -25,6 +26,8 @@ from gramtree.runtime.devices import moved, namespace
 from gramtree.runtime.threads import spans
 
 _MOST_COLOURS, _LEAST_SIDE = 4, 6  # by which inputs with their channels last are recognised
+_GPU_STRIP = 1 << 25  # numbers that a GPU goes through at a time in search of delicate entries
+_SPARSE = 32  # entries of a block that cost as much as one entry alone
 
 
 class NetworkKernel(Kernel):
@@ -37,8 +40,10 @@ class NetworkKernel(Kernel):
     def _target(self) -> tuple["Layer", bool]:
         """The network, and whether its tangent kernel is meant."""
 
-    def _program(self, dtype: np.dtype[Any], device: str, *inputs: Array) -> Program:
-        return _compile(*self._target, inputs[0].shape[1:], _signed(*inputs), dtype, device)
+    def _program(self, dtype: np.dtype[Any], X: Array, Z: Array) -> Program:
+        """A GPU always gets the code for signed inputs: looking at them would make it wait."""
+        target = None if namespace(X) is np else current_target()
+        return _compile(*self._target, X.shape[1:], bool(target) or _signed(X, Z), dtype, target)
 
     def inputs(self, name: str, values: Any) -> Array:
         X, parts = super().inputs(name, values), list(self._target[0].parts())
@@ -61,66 +66,69 @@ class NetworkKernel(Kernel):
         return X
 
     def block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
-        return self._where_inputs_lie(self._block, X, Z, dtype)
-
-    def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
-        return self._where_inputs_lie(self._paired, X, Z, dtype)
-
-    def _where_inputs_lie(self, method: Any, X: Array, Z: Array | None, dtype: Any) -> Array:
-        device = "cpu" if namespace(X) is np else "cuda"
-        return moved(method(moved(X), None if Z is None else moved(Z), dtype, device), namespace(X))
-
-    def _block(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str) -> Array:
         other = X if Z is None else Z
-        program = self._program(dtype, device, X, other)
+        program = self._program(dtype, X, other)
         if not len(X) or not len(other):
-            return np.zeros((len(X), len(other)), dtype)
+            return namespace(X).zeros((len(X), len(other)), dtype)
         rows, cols = (saturating(program, side) for side in (X, other))
         if rows.all() and cols.all():
-            return narrowed(self._block(X, Z, DOUBLE, device))
+            return narrowed(self.block(X, Z, DOUBLE))
         values, of_x, of_z = program.block(X, Z)
         if not (in_range(X, of_x) and in_range(other, of_z)):
-            return narrowed(self._block(X, Z, DOUBLE, device))
+            return narrowed(self.block(X, Z, DOUBLE))
         if dtype != DOUBLE and (margin := delicate_margin(program.plan, program.tangent)):
-            self._refine(X, Z, values, np.sqrt(of_x) * (1 - margin), np.sqrt(of_z), device)
+            self._refine(X, Z, values, np.sqrt(of_x) * (1 - margin), np.sqrt(of_z))
         if rows.any() and cols.any():
-            exact = self._block(X[rows], None if Z is None else Z[cols], DOUBLE, device)
-            values[np.ix_(rows, cols)] = exact
+            i, j = np.ix_(rows, cols)
+            values[i, j] = self.block(X[i[:, 0]], None if Z is None else Z[j[0]], DOUBLE)
         return values
 
-    def _paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any], device: str) -> Array:
-        program = self._program(dtype, device, X)
+    def paired(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        other = X if Z is None else Z
+        program = self._program(dtype, X, other)
         if not len(X):
-            return np.zeros(0, dtype)
+            return namespace(X).zeros(0, dtype)
+        margin = dtype != DOUBLE and delicate_margin(program.plan, program.tangent)
         if Z is not None:
-            blocks = (self._block(X[span], Z[span], dtype, device) for span in spans(len(X), 16))
-            return np.concatenate([block.diagonal() for block in blocks])
-        values = program.diagonal(X)
-        delicate = dtype != DOUBLE and delicate_margin(program.plan, program.tangent)
-        if delicate or not in_range(X, values):
-            return narrowed(self._paired(X, None, DOUBLE, device))
-        if (rows := saturating(program, X)).any():
-            values[rows] = self._paired(X[rows], None, DOUBLE, device)
+            values, of_x, of_z = program.paired(X, Z)
+        elif margin:
+            return narrowed(self.paired(X, None, DOUBLE))
+        else:
+            of_x = of_z = moved(values := program.diagonal(X))
+        if not (in_range(X, of_x) and in_range(other, of_z)):
+            return narrowed(self.paired(X, Z, DOUBLE))
+        again = saturating(program, X) & saturating(program, other)
+        if margin:
+            again |= moved(values) > np.sqrt(of_x) * (1 - margin) * np.sqrt(of_z)
+        if len(rows := np.flatnonzero(again)):
+            values[rows] = self.paired(X[rows], None if Z is None else Z[rows], DOUBLE)
         return values
 
-    def _refine(
-        self, X: Array, Z: Array | None, values: Array, left: Array, right: Array, device: str
-    ) -> None:
+    def _refine(self, X: Array, Z: Array | None, values: Array, left: Array, right: Array) -> None:
         """Evaluate again in float64 the entries above left[i]·right[j]."""
-        for span in spans(len(X), 16):
+        xp, other = namespace(X), X if Z is None else Z
+        left, right = moved(left, xp), moved(right, xp)
+        for span in spans(len(X), 16 if xp is np else max(_GPU_STRIP // len(other), 1)):
             width = span.stop if Z is None else len(Z)
             delicate = values[span, :width] > left[span, None] * right[:width]
             if Z is None:
-                delicate = np.tril(delicate, span.start - 1)
-            rows, cols = (np.flatnonzero(delicate.any(axis)) for axis in (1, 0))
-            if len(rows):
-                exact = self._block(X[span][rows], (X if Z is None else Z)[cols], DOUBLE, device)
-                i, j = np.nonzero(delicate[np.ix_(rows, cols)])
-                values[span.start + rows[i], cols[j]] = exact[i, j]
+                delicate = xp.tril(delicate, span.start - 1)
+            if delicate.any():
+                i, j = xp.nonzero(delicate)
+                values[span.start + i, j] = exact = self._exactly(X[span], other, i, j)
                 if Z is None:
-                    values[cols[j], span.start + rows[i]] = exact[i, j]
+                    values[j, span.start + i] = exact
         if Z is None:
-            np.fill_diagonal(values, self._paired(X, None, DOUBLE, device))
+            xp.fill_diagonal(values, self.paired(X, None, DOUBLE))
+
+    def _exactly(self, X: Array, Z: Array, i: Array, j: Array) -> Array:
+        """k(X[i], Z[j]) in float64: from a block that holds them, or singly if they are few."""
+        xp = namespace(X)
+        (rows, down), (cols, across) = (xp.unique(each, return_inverse=True) for each in (i, j))
+        if len(rows) * len(cols) <= _SPARSE * len(i):
+            return self.block(X[rows], Z[cols], DOUBLE)[down, across]
+        pieces = spans(len(i), max(_GPU_STRIP // X[0].size, 1))
+        return xp.concatenate([self.paired(X[i[part]], Z[j[part]], DOUBLE) for part in pieces])
 
     def pullback(
         self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]
@@ -195,13 +203,13 @@ def _compile(
     shape: tuple[int, ...],
     signed: bool,
     dtype: np.dtype[Any],
-    device: str,
+    target: Target | None,
 ) -> Program:
     plan = network.plan(shape, signed, tangent)
-    if device == "cuda":
+    if target:
         from gramtree.kernels.cuda.program import CudaProgram
 
-        return CudaProgram(plan, dtype, tangent)
+        return CudaProgram(plan, dtype, tangent, target)
     return CpuProgram(plan, dtype, tangent)
 
 

@@ -10,7 +10,7 @@ from gramtree.kernels import rules
 from gramtree.kernels.plan import Activate, Combine, Plan, Pool, Window
 from gramtree.kernels.program import Program
 from gramtree.runtime.checks import Array
-from gramtree.runtime.devices import namespace
+from gramtree.runtime.devices import moved, namespace
 
 _SINGLE = np.finfo(np.float32)
 _SMALLEST_SAFE = 1e-25  # a float32 k(x, x) below this may have lost terms to underflow
@@ -22,7 +22,8 @@ def in_range(X: Array, diagonal: Array) -> bool:
     """Whether the precision of k(x, x) could hold it. It bounds all else at every layer."""
     finite = bool(np.isfinite(diagonal).all())
     if diagonal.dtype != np.float64:
-        return finite and not X[diagonal < _SMALLEST_SAFE].any()
+        small = np.flatnonzero(diagonal < _SMALLEST_SAFE)
+        return finite and not (len(small) and X[small].any())
     if not finite:
         raise OverflowError(
             "The kernel's values exceed float64; scale the inputs or var_weight down"
@@ -32,7 +33,7 @@ def in_range(X: Array, diagonal: Array) -> bool:
 
 def narrowed(values: Array) -> Array:
     """`values` in float32, if that can hold them."""
-    largest = np.abs(values).max() if values.size else 0
+    largest = float(np.abs(values).max()) if values.size else 0
     if largest > _SINGLE.max or 0 < largest < _SINGLE.tiny:
         raise OverflowError(
             f"The kernel's values, up to {largest:.1e}, exceed float32's range; pass float64 inputs"
@@ -52,18 +53,18 @@ def delicate_margin(plan: Plan, tangent: bool) -> float:
 
 
 def saturating(program: Program, X: Array) -> Array:
-    """Which inputs can raise a variance above its rule's `safe_variance`.
+    """Which inputs can raise a variance above its rule's `safe_variance`, on the host.
 
     An entry needs float64 if both its inputs can.
     """
     xp, plan = namespace(X), program.plan
     if program.dtype == np.float64 or (limit := _safe_peak(plan, program.tangent)) == np.inf:
-        return xp.zeros(len(X), bool)
+        return np.zeros(len(X), bool)
     values = X.reshape(len(X), plan.channels, math.prod(plan.nodes[0].shape)).astype(
         np.float32, copy=False
     )
     with np.errstate(over="ignore"):
-        return xp.einsum("ncp,ncp->np", values, values).max(axis=1) > limit
+        return moved(xp.einsum("ncp,ncp->np", values, values).max(axis=1)) > limit
 
 
 @functools.lru_cache(maxsize=32)

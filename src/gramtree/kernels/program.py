@@ -9,7 +9,10 @@ import numpy as np
 from gramtree.kernels.plan import Plan
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
+from gramtree.runtime.devices import moved, namespace
 from gramtree.runtime.threads import spans
+
+Tile = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -24,48 +27,54 @@ class Panel:
 class Program(ABC):
     """Evaluates one plan in one precision: its kernel, or with `tangent` its NTK."""
 
-    _panel: int  # the most inputs that are made ready together
+    panel: int  # the most inputs that are made ready together
 
     def __init__(self, plan: Plan, dtype: np.dtype[Any], tangent: bool) -> None:
         self.plan, self.dtype, self.tangent = plan, dtype, tangent
-        self._flat = plan.flat
 
     def diagonal(self, X: Array) -> Array:
-        """k(x, x) for each input."""
-        panels = spans(len(X), self._panel)
-        return np.concatenate([self._prepare(X[span]).diagonal for span in panels])
+        """k(x, x) for each input, where X lies."""
+        return np.concatenate(
+            [self.prepare(X[span]).diagonal for span in spans(len(X), self.panel)]
+        )
 
     def block(self, X: Array, Z: Array | None) -> tuple[Array, Array, Array]:
-        """K(X, Z), or K(X, X) from one triangle if Z is None; and k(x, x) and k(z, z)."""
-        n, m = len(X), len(X if Z is None else Z)
-        values, of_x, of_z = (np.empty(shape, self.dtype) for shape in ((n, m), n, m))
+        """K(X, Z), or K(X, X) from one triangle; and on the host, k(x, x) and k(z, z)."""
+        xp, n, m = namespace(X), len(X), len(X if Z is None else Z)
+        values, own = xp.empty((n, m), self.dtype), xp.empty(n + m, self.dtype)
         with progress.task("Kernel entries", n * (n + 1) / 2 if Z is None else n * m) as advance:
-            for rows in spans(n, self._panel):
-                x = self._prepare(X[rows])
-                of_x[rows] = x.diagonal
-                for cols in spans(rows.stop if Z is None else m, self._panel):
+            for rows in spans(n, self.panel):
+                x = self.prepare(X[rows])
+                own[:n][rows] = x.diagonal
+                for cols in spans(rows.stop if Z is None else m, self.panel):
                     same = Z is None and rows == cols
-                    z = x if same else self._prepare((X if Z is None else Z)[cols])
-                    of_z[cols] = z.diagonal
-                    mirror = values[cols, rows] if Z is None else None
-                    self._fill(x, z, values[rows, cols], mirror, advance)
+                    z = x if same else self.prepare((X if Z is None else Z)[cols])
+                    own[n:][cols] = z.diagonal
+                    self._fill(x, z, values, (rows, cols), Z is None, advance)
         if Z is None:
-            np.fill_diagonal(values, of_x)
-        return values, of_x, of_z
+            xp.fill_diagonal(values, own[:n])
+        own = moved(own)
+        return values, own[:n], own[n:]
+
+    def paired(self, X: Array, Z: Array) -> tuple[Array, Array, Array]:
+        """As `block`, but only k(X[i], Z[i])."""
+        blocks = [self.block(X[span], Z[span]) for span in spans(len(X), 16)]
+        values, of_x, of_z = zip(*blocks, strict=True)
+        diagonals = [block.diagonal() for block in values]
+        return np.concatenate(diagonals), np.concatenate(of_x), np.concatenate(of_z)
 
     @abstractmethod
-    def _prepare(self, X: Array) -> Panel: ...
+    def prepare(self, X: Array) -> Panel:
+        """At most `panel` inputs, made ready."""
 
     @abstractmethod
     def _fill(
-        self, x: Panel, z: Panel, values: Array, mirror: Array | None, advance: progress.Advance
+        self, x: Panel, z: Panel, values: Array, tile: Tile, mirror: bool, advance: progress.Advance
     ) -> None:
-        """Evaluate x against z into `values`, and transposed into `mirror`."""
+        """Evaluate x against z into that `tile` of `values`, and into its `mirror` image."""
 
 
-def place(
-    result: Array, tile: tuple[slice, slice], values: Array, mirror: Array | None, triangle: bool
-) -> int:
+def place(result: Array, tile: Tile, values: Array, mirror: Array | None, triangle: bool) -> int:
     """Copy a tile into `values` and `mirror`, and count its entries.
 
     Of a `triangle` only the lower half counts, which makes the matrix symmetric.

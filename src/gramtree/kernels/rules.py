@@ -67,6 +67,10 @@ class Rule(ABC):
     def apply(self, state: Sequence[N], x: Sequence[N], z: Sequence[N]) -> list[N]:
         """The state after the activation, given the statistics of the two inputs."""
 
+    def frugal(self) -> "Rule":
+        """This rule with fewer statistics, for a device that divides faster than it loads."""
+        return self
+
 
 def _angle(u: Array) -> Array:
     """acos(1 − u) / (π√u)."""
@@ -104,7 +108,7 @@ class Rectifier(Rule):
     def apply(self, state: Sequence[N], x: Sequence[N], z: Sequence[N]) -> list[N]:
         c = state[0]
         gap = x[0] * z[0] - (c.absolute() if self.signed else c)
-        u = gap * (x[1] * z[1])
+        u = self._relative(gap, x, z)
         # For equal inputs rounding leaves u on either side of 0. The value does not feel that,
         # but the slope moves with √u.
         rounding = 1.25 * float(np.finfo(c.dtype).eps)
@@ -115,6 +119,26 @@ class Rectifier(Rule):
             return [value]
         tangent, lost = state[1], (state[1] * root) * _ANGLE(u)
         return [value, c.if_below(0, lost, tangent - lost) if self.signed else tangent - lost]
+
+    def frugal(self) -> Rule:
+        return _FrugalRectifier(self.signed)
+
+    def _relative(self, gap: N, x: Sequence[N], z: Sequence[N]) -> N:
+        """gap / √(ab)."""
+        return gap * (x[1] * z[1])
+
+
+@dataclass(frozen=True)
+class _FrugalRectifier(Rectifier):
+    width = 1
+
+    def statistics(self, variance: N) -> list[N]:
+        return super().statistics(variance)[:1]
+
+    def _relative(self, gap: N, x: Sequence[N], z: Sequence[N]) -> N:
+        # Where a variance has underflowed, the quotient can be anything.
+        u = at_least(gap / (x[0] * z[0] + float(np.finfo(gap.dtype).tiny)), 0)
+        return u.if_below(1, u, 1)
 
 
 @dataclass(frozen=True)

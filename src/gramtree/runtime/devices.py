@@ -64,7 +64,7 @@ def real_array_in_place(name: str, values: Any) -> Array:
     if namespace(values) is np:
         return real_array(name, values)
     real_array(name, np.empty(0, values.dtype))
-    return values
+    return namespace(values).asarray(values)  # which copies only from another GPU
 
 
 def namespace(array: Any) -> ModuleType:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramtree.kernels.cpu.code import Code
-from gramtree.kernels.cpu.program import CpuProgram, Tile
+from gramtree.kernels.cpu.program import CpuProgram
 from gramtree.kernels.lowering.reverse import Wanted
-from gramtree.kernels.program import Panel
+from gramtree.kernels.program import Panel, Tile
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import aligned

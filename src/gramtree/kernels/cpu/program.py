@@ -10,7 +10,7 @@ from gramtree.kernels.cpu.compiler import vector_bytes
 from gramtree.kernels.cpu.dots import GROUPS, dots
 from gramtree.kernels.cpu.lanes import into_lanes, lane_count
 from gramtree.kernels.plan import Plan
-from gramtree.kernels.program import Panel, Program, place
+from gramtree.kernels.program import Panel, Program, Tile, place
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import aligned
@@ -21,8 +21,6 @@ _TILE_BYTES = 3 << 20  # records of z that a tile sweeps again and again
 _TILE_COST = 4_000_000  # about 10 ms
 _FLAT_GROUPS = 8 * GROUPS  # of a tile of dot products, which with 256 rows stays in the cache
 
-Tile = tuple[slice, slice]
-
 
 class CpuProgram(Program):
     """Records hold groups of one image for each vector lane."""
@@ -32,8 +30,7 @@ class CpuProgram(Program):
         self.lanes = lane_count(dtype)
         self._own = Code(plan, dtype, tangent, own=True)
         record = max(self._own.record_shape[0], plan.flat * plan.channels // 2, 1) * vector_bytes()
-        self._panel = self.lanes * max(min(_PANEL_BYTES // record, 4096 // self.lanes), 1)
-        self.panel = self._panel
+        self.panel = self.lanes * max(min(_PANEL_BYTES // record, 4096 // self.lanes), 1)
         groups = int(np.clip(_TILE_BYTES // record, 1, 512 // self.lanes))
         self._tile_width = self.lanes * (_FLAT_GROUPS if plan.flat else groups)
 
@@ -78,8 +75,6 @@ class CpuProgram(Program):
         parallel_map(prepare, spans(groups, self.groups_at_once(self._own)))
         return Panel((packed, squares), records, diagonal[0, : len(X)])
 
-    _prepare = prepare
-
     def groups_at_once(self, own: Code) -> int:
         """How many groups one thread takes through `own` code."""
         return max(_TILE_COST // 50 // (own.cost + self.plan.flat * self.plan.channels), 1)
@@ -95,14 +90,14 @@ class CpuProgram(Program):
         return dots(self.dtype).product(*sides, self.plan.channels)[: rows.stop - rows.start]
 
     def _fill(
-        self, x: Panel, z: Panel, values: Array, mirror: Array | None, advance: progress.Advance
+        self, x: Panel, z: Panel, values: Array, tile: Tile, mirror: bool, advance: progress.Advance
     ) -> None:
-        code = self._cross
+        code, block, image = self._cross, values[tile], values[tile[::-1]] if mirror else None
 
         def evaluate(tile: Tile) -> None:
             (rows, cols), padded = tile, self.blank(x, z, tile)
             code.run(x.records, rows, z.records[self.groups(cols)], padded)
-            advance(place(padded[:, : cols.stop - cols.start], tile, values, mirror, x is z))
+            advance(place(padded[:, : cols.stop - cols.start], tile, block, image, x is z))
 
         parallel_map(evaluate, self.tiles(code, x, z))
 

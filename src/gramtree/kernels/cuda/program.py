@@ -1,93 +1,138 @@
-"""A plan compiled for the card, and run over blocks of inputs."""
+"""A plan compiled for a GPU, and run over blocks of inputs that lie there."""
 
-import functools
+import math
 from typing import Any
 
 import numpy as np
-from numba import cuda
 
 from gramtree.kernels.arithmetic import DotProduct
-from gramtree.kernels.cuda import writer
+from gramtree.kernels.cpu.program import CpuProgram
+from gramtree.kernels.cuda import frame
+from gramtree.kernels.cuda.compiler import Target, contiguous, module, require_agreement
+from gramtree.kernels.cuda.general import in_memory
 from gramtree.kernels.cuda.pairwise import pairwise
-from gramtree.kernels.cuda.routines import KernelWriter
-from gramtree.kernels.lowering.schedule import Schedule
-from gramtree.kernels.plan import Plan
-from gramtree.kernels.program import Panel, Program, place
+from gramtree.kernels.cuda.registers import in_registers
+from gramtree.kernels.cuda.stages import evened, stages
+from gramtree.kernels.cuda.text import power_of_2
+from gramtree.kernels.plan import Activate, Plan
+from gramtree.kernels.program import Panel, Program, Tile
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
+from gramtree.runtime.devices import free_gpu_bytes, moved, require_gpu
+from gramtree.runtime.memory import format_bytes
 from gramtree.runtime.threads import spans
 
 _PANEL, _PANEL_BYTES = 8192, 1 << 29  # inputs and records held for each side of a block
-_WORK_BYTES = 1 << 29  # global working memory of all blocks together
-_MOST_BLOCKS = 1 << 13
-_LAUNCH_COST = 2 * 10**11  # positions swept in one launch, which Ctrl-C must wait for
+_LAUNCH_COST = 8 * 10**9  # positions for each multiprocessor; Ctrl-C waits for them, about ½ s
+_LONG_CODE = 2500  # lines, above which more loops are worth a few multiplications
+_SMALL_SCRATCH = 1 << 29  # bytes that need no look at the free memory
+_RESIDENT_THREADS = 1024  # of a multiprocessor, for blocks that take many tiles each
 
 
 class Code:
-    """One schedule as a CUDA kernel."""
+    """The CUDA text of a plan, for blocks with at most `shared` bytes. It needs no GPU."""
 
-    def __init__(self, plan: Plan, dtype: np.dtype[Any], tangent: bool, own: bool) -> None:
-        schedule = Schedule(plan, dtype, 1 + tangent, own, lanes=1, team=True)
-        written = KernelWriter(schedule, dtype, 1 + tangent)
-        self.kernel, self.dtype, self.cost = written.f.function(), dtype, max(schedule.cost, 1)
-        self.record_size = schedule.layout.record_size // dtype.itemsize
-        self._threads, self._work_size = written.threads, written.work_size
-        self._pooled_bytes = schedule.layout.pooled_size
-        self._tables = written.calls, schedule.weight_array()
-
-    def pitch(self, columns: int) -> int:
-        """The length of a row of the result, with padding for the spare teams."""
-        return -(-columns // self._threads[2]) * self._threads[2]
-
-    def run(self, x: Panel, rows: slice, z: Panel, result: Any, triangle: bool) -> None:
-        """Fill the flat `result` for images `rows` of x against all of z."""
-        pairs, columns = self._threads[2], len(z.diagonal)
-        block_bytes = pairs * (self._work_size * self.dtype.itemsize + self._pooled_bytes)
-        fitting = max(min(_WORK_BYTES // (block_bytes + 1), _MOST_BLOCKS), writer.LEAST_BLOCKS)
-        blocks = min((rows.stop - rows.start) * self.pitch(columns) // pairs, fitting)
-        work = cuda.device_array(blocks * pairs * self._work_size + 1, self.dtype)
-        wide = cuda.device_array(blocks * pairs * self._pooled_bytes // 8 + 1, np.float64)
-        arguments = [*map(cuda.to_device, self._tables), x.inputs.ravel(), z.inputs.ravel()]
-        arguments += [x.records, z.records, work, wide.view(self.dtype), wide, result]
-        arguments += [rows.start, rows.stop, columns, triangle]
-        writer.launch(self.kernel, blocks, self._threads, *arguments)
+    def __init__(self, plan: Plan, dtype: np.dtype[Any], tangent: bool, shared: int) -> None:
+        self.stages, even = stages(plan, tangent), stages(evened(plan), tangent)
+        body = in_registers(plan, self.stages, dtype, shared)
+        if body is None or body.text.count("\n") > _LONG_CODE:
+            other = in_registers(plan, even, dtype, shared) or in_memory(plan, even, dtype, shared)
+            body = other if body is None or len(other.text) < 0.8 * len(body.text) else body
+        self.body: frame.Body = body
+        self.pixels = 1 if plan.flat else plan.channels * math.prod(plan.nodes[0].shape)
+        self.text = frame.source(self.body, dtype, self.pixels)
+        self.cost = sum(stage.cost for stage in self.stages)
 
 
 class CudaProgram(Program):
-    """Inputs and results cross to and from the card, which costs little beside evaluating."""
+    """A flat plan's dot products are one matrix product, which its kernel then overwrites."""
 
-    def __init__(self, plan: Plan, dtype: np.dtype[Any], tangent: bool) -> None:
+    def __init__(self, plan: Plan, dtype: np.dtype[Any], tangent: bool, target: Target) -> None:
         super().__init__(plan, dtype, tangent)
-        self.own = Code(plan, dtype, tangent, own=True)
-        record = dtype.itemsize * max(self.own.record_size, plan.channels)
-        self._panel = min(max(_PANEL_BYTES // record, 1), _PANEL)
-        self._dots = pairwise(DotProduct(), dtype)
+        self._xp, self._target = require_gpu(), target
+        code = Code(plan, dtype, tangent, target.shared)
+        self._body, self._cost = code.body, code.cost
+        body = code.body
+        self._module = module(code.text, target, body.team * body.teams, body.shared)
+        record = dtype.itemsize * max(body.record, plan.channels)
+        self.panel = min(max(_PANEL_BYTES // record, 1), _PANEL)
+        with np.errstate(over="ignore"):  # it shows in the diagonal
+            self._weights = self._xp.asarray(np.array(body.weights, dtype))
+        self._module.compare_once(self._compare)
 
-    @functools.cached_property
-    def cross(self) -> Code:
-        return Code(self.plan, self.dtype, self.tangent, own=False)
+    def prepare(self, X: Array) -> Panel:
+        xp, body = self._xp, self._body
+        X = images = contiguous(X.reshape(len(X), -1), self.dtype)
+        if self.plan.flat:
+            images = pairwise(DotProduct(), self.dtype, self._target).paired(X, X)
+        # A team reads its whole batch of records, even beyond the last.
+        records = xp.empty((len(X) + body.batch) * max(body.record, 1), self.dtype)
+        diagonal = xp.empty(len(X), self.dtype)
+        self._launch("own", body.tiles(1, len(X), frame.PAIRED), images, records, diagonal, len(X))
+        return Panel(X if self.plan.flat else None, records, diagonal)
 
-    def _prepare(self, X: Array) -> Panel:
-        records = cuda.device_array(len(X) * self.own.record_size + 1, self.dtype)
-        result = cuda.device_array(self.own.pitch(len(X)), self.dtype)
-        if self._flat:
-            inputs = self._dots.by_feature(X)
-            self._dots.run(inputs, None, inputs, result, result.size)
-        else:
-            inputs = writer.upload(X.transpose(0, 2, 3, 1), self.dtype)
-        panel = Panel(inputs, records, np.empty(len(X), self.dtype))
-        self.own.run(panel, slice(0, 1), panel, result, triangle=False)
-        panel.diagonal[:] = result.copy_to_host()[: len(X)]
-        return panel
+    def paired(self, X: Array, Z: Array) -> tuple[Array, Array, Array]:
+        """k(X[i], Z[i]); and on the host, k(x, x) and k(z, z)."""
+        values, own = self._xp.empty(len(X), self.dtype), self._xp.empty((2, len(X)), self.dtype)
+        for span in spans(len(X), self.panel):
+            x, z, count = self.prepare(X[span]), self.prepare(Z[span]), span.stop - span.start
+            own[0, span], own[1, span] = x.diagonal, z.diagonal
+            if self.plan.flat:
+                dots = pairwise(DotProduct(), self.dtype, self._target)
+                values[span] = dots.paired(x.inputs, z.inputs)
+            place = np.int64(0), 0, span.start, count, count, frame.PAIRED
+            tiles = self._body.tiles(count, count, frame.PAIRED)
+            self._launch("cross", tiles, x.records, z.records, values, *place)
+        of_x, of_z = moved(own)
+        return values, of_x, of_z
 
     def _fill(
-        self, x: Panel, z: Panel, values: Array, mirror: Array | None, advance: progress.Advance
+        self, x: Panel, z: Panel, values: Array, tile: Tile, mirror: bool, advance: progress.Advance
     ) -> None:
-        (n, m), code = values.shape, self.cross
-        for rows in spans(n, max(_LAUNCH_COST // (code.cost * m), 1)):
-            result = cuda.device_array((rows.stop - rows.start) * code.pitch(m), self.dtype)
-            if self._flat:
-                self._dots.run(x.inputs, rows, z.inputs, result, code.pitch(m))
-            code.run(x, rows, z, result, triangle=x is z)
-            tile = result.copy_to_host().reshape(-1, code.pitch(m))[:, :m]
-            advance(place(tile, (rows, slice(0, m)), values, mirror, triangle=x is z))
+        (down, across), body = tile, self._body
+        if self.plan.flat:
+            self._xp.matmul(x.inputs, z.inputs.T, out=values[tile])
+        mode, width = frame.TRIANGLE if mirror else frame.RECTANGLE, len(z.diagonal)
+        pairs = self._target.processors * max(_LAUNCH_COST // self._cost, 1)
+        for rows in spans(len(x.diagonal), max(pairs // width, 1)):
+            top, height = down.start + rows.start, rows.stop - rows.start
+            cols = rows.stop if x is z else width
+            arrays = x.records[rows.start * body.record :], z.records, values
+            place = np.int64(values.shape[1]), top, across.start, height, cols, mode
+            self._launch("cross", body.tiles(height, cols, mode), *arrays, *place)
+            if height < len(x.diagonal):
+                self._xp.cuda.Device().synchronize()
+            advance(height * cols - (x is z) * height * (height - 1) // 2)
+
+    def _launch(self, name: str, tiles: int, x: Array, z: Array, result: Array, *rest: Any) -> None:
+        body, blocks = self._body, tiles
+        block_bytes = body.teams * body.work * self.dtype.itemsize
+        if body.work:
+            resident = _RESIDENT_THREADS // power_of_2(body.team * body.teams)
+            blocks = min(tiles, self._target.processors * resident)
+        if blocks * block_bytes > _SMALL_SCRATCH:
+            blocks = min(blocks, (free := free_gpu_bytes()) // 2 // block_bytes)
+            if not blocks:
+                raise MemoryError(
+                    f"One pair of these inputs needs {format_bytes(block_bytes)} of the GPU's "
+                    f"memory, of which {format_bytes(free)} is free; stride before pooling"
+                )
+        work = self._xp.empty(blocks * body.teams * body.work + 1, self.dtype)
+        self._module.launch(name, blocks, x, z, self._weights, work, result, tiles, *rest)
+
+    def _compare(self) -> None:
+        """Random inputs, since the caller's may be blank or few."""
+        plan, cpu = self.plan, CpuProgram(self.plan, self.dtype, self.tangent)
+        rows = self._body.batch + 1 if self._cost < 10**6 else 1
+        X = np.random.default_rng(0).standard_normal(
+            (rows + 1, plan.channels, *plan.nodes[0].shape)
+        )
+        X = X.astype(self.dtype)
+        with progress.shown_by(None):
+            on_gpu = self._xp.asarray(X)
+            results = self.block(on_gpu[:rows], on_gpu[rows:]), cpu.block(X[:rows], X[rows:])
+        found, expected = (np.append(moved(values), of_x) for values, of_x, _ in results)
+        # Where rounding is magnified, it is to about its square root.
+        steep = self.tangent or any(isinstance(n, Activate) and n.rule.steep for n in plan.nodes)
+        rounding = float(np.finfo(self.dtype).eps) * (1000 + 10 * len(plan.nodes))
+        require_agreement(found, expected, math.sqrt(rounding) if steep else rounding)

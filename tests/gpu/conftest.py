@@ -1,0 +1,1 @@
+from gpu.hardware import cupy, form  # noqa: F401
