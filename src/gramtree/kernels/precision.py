@@ -33,7 +33,7 @@ def in_range(X: Array, diagonal: Array) -> bool:
 
 def narrowed(values: Array) -> Array:
     """`values` in float32, if that can hold them."""
-    largest = float(np.abs(values).max()) if values.size else 0
+    largest = moved(np.abs(values).max()) if values.size else 0
     if largest > _SINGLE.max or 0 < largest < _SINGLE.tiny:
         raise OverflowError(
             f"The kernel's values, up to {largest:.1e}, exceed float32's range; pass float64 inputs"
