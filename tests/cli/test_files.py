@@ -1,7 +1,9 @@
 """The command on files as users have them."""
 
 import json
+import os
 import shutil
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -166,3 +168,24 @@ def test_labels_stay_text_in_the_predictions(capsys):
     assert run(["fit", "t.csv", "-o", "m"]) == run(["predict", "m", "new.csv"]) == 0
     first, second = capsys.readouterr().out.splitlines()[-2:]
     assert (first.split(",")[0], second.split(",")[0]) == ('"\'=A1"', '"\'-b"')
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("kernel X.npy -k matern:1 -o K.h5", "K.h5: File too large"),
+        ("kernel X.npy -k matern:1 -o K.npy", "K.npy: "),
+        ("solve X.npy -k matern:1 --method multilevel --memory 20MB", tempfile.gettempdir()),
+    ],
+)
+def test_a_limit_on_the_size_of_files_names_the_file(line, named, rng, capsys):
+    resource = pytest.importorskip("resource")
+    np.save("X.npy", rng.random((3000, 20)))
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, usual[1]))
+    try:
+        code = run(line.split())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert (code, os.listdir()) == (1, ["X.npy"])
+    assert named in capsys.readouterr().err

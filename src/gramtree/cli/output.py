@@ -17,12 +17,19 @@ def report(results: dict[str, Any], as_json: bool) -> None:
     """
     results = {key: value for key, value in results.items() if value is not None}
     if as_json:
-        print(json.dumps(results, default=lambda value: value.tolist()))
+        write(json.dumps(results, default=lambda value: value.tolist()) + "\n")
         return
     lines = dict(_line(key, value) for key, value in results.items())
     width = max(map(len, lines))
-    for name, text in lines.items():
-        print(f"{name:{width}}  {text}")
+    write("".join(f"{name:{width}}  {text}\n" for name, text in lines.items()))
+
+
+def write(text: str) -> None:
+    """Print results now, so that a full disk behind standard output is an error with a name."""
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, "standard output") from error
 
 
 def _line(key: str, value: Any) -> tuple[str, str]:

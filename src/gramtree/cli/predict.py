@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import gramtree as gt
 from gramtree.cli import options
-from gramtree.cli.output import note, report
+from gramtree.cli.output import note, report, write
 from gramtree.data.writing import atomic, csv_text
 
 
@@ -74,7 +74,7 @@ def predict(
     elif json:
         report(results | gaps | {"predictions": table}, json)
     elif std or not measurable:
-        print(csv_text(table), end="")
+        write(csv_text(table))
         for name in filter(gaps.get, gaps):
             note(f"{name.replace('_', ' ').capitalize()}: {gaps[name]:,}")
     else:

@@ -50,7 +50,7 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         partial.replace(target)
     except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
+        raise OSError(error.errno, error.strerror or "No room for it", os.fspath(path)) from error
     finally:
         partial.unlink(missing_ok=True)
         _unfinished.discard(partial)

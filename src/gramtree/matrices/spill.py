@@ -6,7 +6,8 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -70,10 +71,15 @@ class TileFile:
         return self._start + index * self.tile_bytes
 
     def _write(self, position: int, values: Array) -> None:
+        with self.explaining(), self._seeking:
+            self._file.seek(position)
+            write_all(self._file.write, values.data)
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Add the file's place, and what to do, to the errors of writing it."""
         try:
-            with self._seeking:
-                self._file.seek(position)
-                write_all(self._file.write, values.data)
+            yield
         except OSError as error:
             raise OSError(error.errno, f"{error.strerror}: {self._remedy()}") from error
 
@@ -97,5 +103,6 @@ def spill_file(matrix: Matrix, resident: int) -> TileFile:
     tile_bytes = side**2 * matrix.dtype.itemsize
     raw: Any = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  (TileFile closes it)
     file = TileFile(raw, -resident * tile_bytes, matrix, Path(tempfile.gettempdir()))
-    raw.truncate((count - resident) * tile_bytes)
+    with file.explaining():
+        raw.truncate((count - resident) * tile_bytes)
     return file

@@ -108,6 +108,8 @@ def _create(path: Path, matrix: Matrix, identity: dict[str, Any]) -> None:
                 raise raw.error
             os.fsync(raw.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 
