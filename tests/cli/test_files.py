@@ -175,12 +175,15 @@ def test_labels_stay_text_in_the_predictions(capsys):
     [
         ("kernel X.npy -k matern:1 -o K.h5", "K.h5: File too large"),
         ("kernel X.npy -k matern:1 -o K.npy", "K.npy: "),
-        ("solve X.npy -k matern:1 --method multilevel --memory 20MB", tempfile.gettempdir()),
+        (
+            "solve X.npy -k convnet-gp --shape 1x28x28 --method multilevel --memory 20MB",
+            tempfile.gettempdir(),
+        ),
     ],
 )
 def test_a_limit_on_the_size_of_files_names_the_file(line, named, rng, capsys):
     resource = pytest.importorskip("resource")
-    np.save("X.npy", rng.random((3000, 20)))
+    np.save("X.npy", rng.random((3000, 784)))
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (4096, usual[1]))
     try:
