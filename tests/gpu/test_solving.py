@@ -1,5 +1,7 @@
 """The solvers with their arrays on a GPU: a stand-in always, and a real one if there is one."""
 
+import itertools
+import json
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ from gpu import standin
 from solvers.problems import METHODS, exponential, lazy, residual
 
 import gramtree as gt
+from gramtree.backends import gpu_tiles
 from gramtree.cli.app import run
 from gramtree.matrices import base
 from gramtree.runtime import devices
@@ -102,6 +105,67 @@ def test_tiles_make_way_for_a_complete_factor(monkeypatch, rng):
     assert solver.direct().logdet() == pytest.approx(np.linalg.slogdet(K + 1e-3 * np.eye(2100))[1])
     assert solver.entries == entries
     assert state.log["set"]
+
+
+NET = gt.Sequential(gt.Conv2d(2, var_weight=2, var_bias=0.1), gt.ReLU(), gt.Dense())
+
+
+@pytest.mark.parametrize("capability", [90, 75], ids=["float64", "float32"])
+def test_a_fit_takes_few_calls_and_no_tile_comes_back(monkeypatch, rng, capability):
+    state = pretend(monkeypatch, tile=16, capability=capability)
+    monkeypatch.setattr("gramtree.gp.calibration._WORK", 0)  # as few probes as a large fit has
+    n = 50_000 * 16 // 4096  # as many tiles as 50,000 rows have
+    X, y = rng.random((n + 39, 1, 3, 3), np.float32), np.arange(n) % 3
+    NET.cuda()(X[:2], X[2:4])  # compiles, and compares with the CPU
+    read, get = [], standin.ndarray.get
+    monkeypatch.setattr(standin.ndarray, "get", lambda a: read.append(a.shape) or get(a))
+    state.reset()
+    model = gt.GPClassifier(NET, noise=1e-3, device="cuda").fit(X[:n], y)
+    scores = model.decision_function(X[n:])
+    assert (model.method_, state.log["cholesky"]) == ("cholesky", 13)
+    assert state.calls < 5000
+    assert all(len(shape) < 2 or shape[1] <= 3 + 6 or shape[0] <= 2 for shape in read)
+    K, Y = NET(X.astype(float), X[:n].astype(float)), 2 * np.eye(3)[y] - 1
+    np.testing.assert_allclose(
+        scores, K[n:] @ np.linalg.solve(K[:n] + 1e-3 * np.eye(n), Y), atol=2e-3
+    )
+
+
+@pytest.mark.parametrize("faster", [False, True])
+def test_tiles_beyond_the_gpu_are_pinned_or_evaluated_again_as_timed(monkeypatch, rng, faster):
+    pretend(monkeypatch, tile=32)
+    ticks = itertools.accumulate([0, 1, *[0, 0.5 if faster else 2] * 2])  # a transfer, two trials
+    monkeypatch.setattr(gpu_tiles, "perf_counter", lambda: next(ticks))
+    X, W = rng.random((100, 2)), rng.random((100, 2))
+    A = gt.KernelMatrix(gt.Gaussian(0.5).cuda(), X)
+    tiles = gpu_tiles.GpuTiles(A, 3 * 8 * 32**2, 10**9).leading()
+    before = A.entries
+    np.testing.assert_allclose(tiles.product(W), gt.Gaussian(0.5)(X) @ W, rtol=1e-12)
+    assert (A.entries > before) == faster
+
+
+def test_an_approximate_fit_on_the_gpu_is_the_processors(monkeypatch, rng):
+    pretend(monkeypatch, tile=96)
+    monkeypatch.setattr("gramtree.gp.subset.FEWEST_ROWS", 0)
+    monkeypatch.setattr("gramtree.gp.subset.tiles", lambda n: [slice(64)])
+    X = rng.standard_normal((400, 2))
+    on_gpu, on_host = (
+        gt.GPClassifier(gt.Matern(3.0), 1e-6, True, device=device).fit(X, X[:, 0] > 0)
+        for device in ("cuda", "cpu")
+    )
+    assert len(on_gpu.support_) < len(X)
+    np.testing.assert_array_equal(on_gpu.support_, on_host.support_)
+
+
+def test_the_estimate_knows_the_gpu(monkeypatch, tmp_path, capsys, rng):
+    pretend(monkeypatch, memory=1_000_000, tile=16)
+    np.savez(tmp_path / "data.npz", x=rng.random((500, 3)), y=rng.random(500))
+    line = "-k gaussian:1 --device cuda --estimate --json"
+    assert run(["fit", str(tmp_path / "data.npz"), *line.split()]) == 0
+    cost = json.loads(capsys.readouterr().out)
+    assert (cost["device"], cost["method"]) == ("cuda", "cholesky in float32")
+    assert cost["memory_bytes"] < 1_000_000 < cost["matrix_bytes"] + cost["factor_bytes"]
+    assert cost["overflow_bytes"] > 0
 
 
 def test_a_store_is_filled_and_then_read(monkeypatch, tmp_path, rng):

@@ -18,7 +18,7 @@ from gramtree.matrices.tiled import HostTiles
 
 KINDS = ["array", "fortran", "strided", "memmap", "float32", "lazy", "kernel"]
 KINDS += ["tiled", "spilled", "half-spilled", "store", "leading"]
-KINDS += ["gpu", "gpu-pinned", "gpu-disk", "gpu-evaluating", "gpu-array"]
+KINDS += ["gpu", "gpu-pinned", "gpu-disk", "gpu-evaluating", "gpu-array", "gpu-kernel"]
 KINDS += ["cluster", "remote"]
 SIZES = [1, 37, 1025, COMPILED_ABOVE + 3]
 

@@ -103,7 +103,7 @@ class GpuTiles(LowerTiles):
                 else:
                     self._pinned[number] = self._tile(number).get(out=self._pinned_tile())
                 advance(1)
-        if len(self._tiles) + len(self._pinned) == self.tiling.shape[0]:
+        if kept and kept[-1] + 1 == self.tiling.shape[0]:
             del self._backing  # it may be tiles that these replace
 
     def _evaluate(self, number: int, tile: Array) -> Array:

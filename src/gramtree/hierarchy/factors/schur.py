@@ -98,7 +98,7 @@ class Schur:
         """Set some rows of the first columns. Of the pivots' own rows, only the lower triangle."""
         matrix, width, out = self.target.matrix, columns.shape[1], columns[chunk]
         block = matrix.view(_index(self.points[chunk]), _index(self.points[:width]))
-        matrix.xp.multiply(block, np.float64(1 / scale), out=out, casting="same_kind")
+        matrix.xp.multiply(block, 1 / scale, out=out, dtype=np.float64, casting="same_kind")
         if chunk.start == 0:
             diagonal = (self._diagonal(width) / scale).astype(out.dtype)
             out.reshape(-1)[:: width + 1] = moved(diagonal, matrix.xp)
