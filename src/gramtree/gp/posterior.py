@@ -1,5 +1,7 @@
 """A Gaussian process of unit amplitude and zero mean, conditioned on noisy observations."""
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,14 +11,14 @@ from numpy.linalg import LinAlgError
 
 from gramtree.backends.base import Cross
 from gramtree.backends.choice import backend_for
-from gramtree.hierarchy.factor import Factor
+from gramtree.gp.deviations.checked import Checked, too_near_singular
+from gramtree.gp.deviations.forms import ACCURACY, Variances
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
-from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
-from gramtree.runtime.devices import moved, namespace
-from gramtree.runtime.threads import spans
 from gramtree.solvers.solver import Solution, Solver
+
+FLOOR = 1e-12  # the error that a variance may have without noise, as a share of the prior one
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,9 @@ class Posterior:
 
     Variances and the likelihood need a factor of the matrix. It is made when first needed, and is
     neither saved nor pickled.
+
+    Attributes:
+        solver: the fit's, if it is kept. Otherwise one is made when needed, on `store` if any.
     """
 
     def __init__(
@@ -46,6 +51,8 @@ class Posterior:
         self.kernel, self.X, self.shift, self.weights = kernel, X, shift, weights
         self.settings = settings
         self.solver: Solver | None = None
+        self.store: str | os.PathLike[str] | None = None
+        self._precise = X  # or its float64 copy, once float32 entries have proved too coarse
 
     def state(self) -> dict[str, Any]:
         arrays = {"X": self.X, "shift": self.shift, "weights": self.weights}
@@ -60,64 +67,117 @@ class Posterior:
     def __reduce__(self) -> tuple[Any, ...]:
         return Posterior.from_state, (self.state(),)
 
-    def use(self, **hardware: Any) -> None:
-        """Work on this device and client from now on."""
-        if (settings := replace(self.settings, **hardware)) != self.settings:
-            self.settings, self.solver = settings, None
-            vars(self).pop("_cross", None)
-            vars(self).pop("_factor", None)
+    def use(self, **changes: Any) -> None:
+        """Work with these settings from now on."""
+        if (settings := replace(self.settings, **changes)) != self.settings:
+            self.settings = settings
+            self._forget()
 
     def mean(self, Z: Array) -> Array:
         """(len(Z), targets), in memory that does not grow with the number of inputs."""
         return self._cross.product(Z, self.weights)
 
     def mean_and_variance(self, Z: Array) -> tuple[Array, Array]:
-        factor = self._factor  # first, so that its progress is shown
-        mean, variance = np.empty((len(Z), self.weights.shape[1])), self._cross.diagonal(Z)
-        with progress.task("Predicting", len(Z)) as advance:
-            for rows in spans(len(Z), self._solver().columns):
-                cross = self._cross.block(Z[rows])
-                mean[rows] = moved(cross.T @ moved(self.weights, namespace(cross)))
-                if factor:
-                    variance[rows] -= factor.quadratic(cross)
-                else:
-                    variance[rows] -= np.einsum("ij,ij->j", moved(cross), self._solved(cross))
-                advance(cross.shape[1])
-        return mean, np.maximum(variance, 0)
+        """The variances are within 2%, and so their roots within 1%; see `_resolved`."""
+        return self._explained(Z, lambda forms: self._checked.forms(forms))
 
     def mean_and_covariance(self, Z: Array) -> tuple[Array, Array]:
+        """Each covariance is within 2% of the product of the two deviations."""
         size = 24 * len(Z) * (len(self.X) + len(Z))
         self._solver().require_memory(
             size, f"the covariance of {len(Z):,} inputs", "ask for fewer at once, or for return_std"
         )
-        cross, factor = self._cross.block(Z), self._factor
-        explained = factor.gram(cross) if factor else moved(cross).T @ self._solved(cross)
-        covariance = self._cross.among(Z) - explained
-        covariance = (covariance + covariance.T) / 2
-        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0))
-        return moved(cross.T @ moved(self.weights, namespace(cross))), covariance
+        return self._explained(Z, lambda forms: self._checked.gram(forms))
+
+    def left_out(self, rows: Array) -> tuple[Array, Array]:
+        """The means of rows[:, 0], and their variances with the noise, from the other rows.
+
+        All the rows in one line of `rows` are left out together. With w = A⁻¹·y and P the block of
+        A⁻¹ at those rows, they are predicted as y − P⁻¹·w with covariance P⁻¹.
+        """
+        Y = self._targets
+        while (blocks := self._checked.inverse_blocks(rows)) is None:
+            self._to_double("its leave-one-out predictions")
+        weights = self.weights[rows]
+        for j in range(1, rows.shape[1]):  # a row that is named twice counts once
+            again = (rows[:, :j] == rows[:, j, None]).any(axis=1)
+            blocks[again, j], blocks[again, :, j], blocks[again, j, j] = 0, 0, 1
+        first = np.linalg.inv(blocks)[:, 0]
+        return Y[rows[:, 0]] - np.einsum("ij,ijk->ik", first, weights), first[:, 0]
 
     def logdet(self) -> float:
-        """log det(K + shift)."""
-        return self._solver().direct().logdet()
+        """log det(K + shift), to within 0.1 + n/5,000."""
+        return self._checked.logdet
+
+    def _explained(
+        self, Z: Array, compute: Callable[[Variances], tuple[Array, Array]]
+    ) -> tuple[Array, Array]:
+        """The means, and what `compute` leaves of the prior variances or covariances."""
+        mean = None
+        while True:
+            X, cross = self._checked.X, self._checked.cross
+            forms = Variances(self.kernel, X, cross, Z.astype(X.dtype, copy=False), self.weights)
+            explained, error = compute(forms)
+            mean = forms.means if mean is None else mean  # in the precision of the fit
+            q = explained if explained.ndim == 1 else explained.diagonal()
+            if (variance := self._resolved(forms.prior - q, error, forms.prior)) is not None:
+                break
+            self._to_double("its deviations to be within 1%")
+        if explained.ndim == 1:
+            return mean, variance
+        covariance = cross.among(forms.points) - explained
+        np.fill_diagonal(covariance, variance)
+        return mean, covariance
+
+    def _resolved(self, variance: Array, error: Array, prior: Array) -> Array | None:
+        """The variances, unless their `error` is too large.
+
+        Without noise they reach 0, where no relative accuracy is possible. Those are instead held
+        to an absolute one, and rounded up to their error.
+        """
+        accurate = error <= ACCURACY * variance
+        near_zero = (self.shift.min() == 0) & (np.maximum(error, -variance) <= FLOOR * prior)
+        return np.maximum(variance, error) if (accurate | near_zero).all() else None
+
+    def _to_double(self, wanted: str) -> None:
+        """From now on, take deviations from float64 entries. Raises if they already were."""
+        if self._checked.X.dtype == np.float64:
+            raise too_near_singular(wanted)
+        self._forget()
+        self._precise = self.X.astype(np.float64)
+
+    def _forget(self) -> None:
+        self.solver = None
+        for name in "_cross", "_checked":
+            vars(self).pop(name, None)
+
+    @cached_property
+    def _targets(self) -> Array:
+        """Y, which is not kept, from the entries that the weights were solved with."""
+        if self._precise is self.X:
+            return self._solver().multiply(self.weights)
+        return self.mean(self.X) + self.shift[:, None] * self.weights
 
     @cached_property
     def _cross(self) -> Cross:
-        return backend_for(self.settings.device, self.settings.client).cross(self.kernel, self.X)
+        return self._new_cross(self.X)
+
+    def _new_cross(self, X: Array) -> Cross:
+        return backend_for(self.settings.device, self.settings.client).cross(self.kernel, X)
 
     @cached_property
-    def _factor(self) -> Factor | None:
-        try:
-            return self._solver().direct()
-        except MemoryError:
-            return None  # iterations need less
-
-    def _solved(self, B: Array) -> Array:
-        return self._solver().solve(B, self.settings.tol).x
+    def _checked(self) -> Checked:
+        X = self._precise
+        cross = self._cross if X is self.X else self._new_cross(X)
+        return Checked(self.kernel, X, self._solver(), cross, self.settings.seed)
 
     def _solver(self) -> Solver:
         if self.solver is None:
-            self.solver = new_solver(KernelMatrix(self.kernel, self.X), self.shift, self.settings)
+            stored = self._precise is self.X and self.store and os.path.exists(self.store)
+            matrix = KernelMatrix(self.kernel, self._precise)
+            self.solver = new_solver(
+                matrix, self.shift, self.settings, self.store if stored else None
+            )
         return self.solver
 
 

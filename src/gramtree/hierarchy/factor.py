@@ -1,12 +1,25 @@
 """What every factor of a symmetric matrix offers."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gramtree.runtime.checks import Array, vectors
 from gramtree.runtime.devices import moved, namespace, real_array_in_place
+from gramtree.runtime.threads import spans
+
+
+class Interpolation(NamedTuple):
+    """For a kernel of low rank, a new column b is fixed by its entries at the `pivots`.
+
+    `forms` takes those and gives, for each column, the part of its diagonal entry that the pivots
+    explain, and bᵀ·M⁻¹·b.
+    """
+
+    pivots: Array
+    forms: Callable[[Array], tuple[Array, Array]]
 
 
 class Factor(ABC):
@@ -36,12 +49,17 @@ class Factor(ABC):
 
     def quadratic(self, B: Any) -> Array:
         """bᵀ·M⁻¹·b for each column b of B, on the host."""
-        return moved(np.einsum("ij,ij->j", *self._halves(self.columns(B))))
+        return column_dots(*self._halves(self.columns(B)))
 
     def gram(self, B: Any) -> Array:
         """Bᵀ·M⁻¹·B, on the host."""
         left, right = self._halves(self.columns(B))
         return moved(left.T @ right)
+
+    @property
+    def interpolation(self) -> Interpolation | None:
+        """A way to `quadratic` that does not depend on n, if the factor has one."""
+        return None
 
     def columns(self, B: Any) -> Array:
         """B as float64 columns, where it lies, or an error saying why it does not fit."""
@@ -51,3 +69,15 @@ class Factor(ABC):
     def _halves(self, B: Array) -> tuple[Array, Array]:
         """Two arrays for which leftᵀ·right = Bᵀ·M⁻¹·B."""
         return B, moved(self.solve(B), namespace(B))
+
+
+def column_dots(left: Array, right: Array) -> Array:
+    """Each column's dot product, on the host, to about one rounding.
+
+    A variance may be 1e-13 of what is subtracted to get it, and a running sum would lose the
+    small terms. NumPy sums in pairs, but only along a contiguous axis.
+    """
+    if namespace(left) is not np:
+        return moved((left * right).sum(axis=0))
+    terms = (np.multiply(left[:, s], right[:, s], order="F") for s in spans(left.shape[1], 16))
+    return np.concatenate([np.empty(0), *(part.sum(axis=0) for part in terms)])

@@ -82,7 +82,7 @@ def direct_plan(problem: Problem, method: str, error: float) -> list[Stage]:
     methods: list[Method] = []
     if method == AUTO and problem.n >= FEWEST_FOR_LOW_RANK and not problem.gpu:
         methods += LowRank.strengths(problem, error)
-    if method in (AUTO, Gofmm.name) and problem.n > SMALL and _compressible(problem):
+    if error and method in (AUTO, Gofmm.name) and problem.n > SMALL and _compressible(problem):
         methods.append(next(Gofmm.strengths(problem, error, MAX_RANK)))
     if not (stages := _stages(problem, *methods, Cholesky(DOUBLE))):
         raise out_of_memory(problem, Cholesky.name)

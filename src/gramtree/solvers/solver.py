@@ -4,7 +4,7 @@ import copy
 import os
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,13 +17,17 @@ from gramtree.runtime.checks import Array, real_number, vectors, whole_number
 from gramtree.runtime.memory import format_bytes
 from gramtree.runtime.threads import serial_blas, spans
 from gramtree.solvers import failures
-from gramtree.solvers.methods import Cholesky, Preconditioner
+from gramtree.solvers.forecast import Forecast, forecast
+from gramtree.solvers.methods import Cholesky, Preconditioner, Vecchia
 from gramtree.solvers.plan import AUTO, METHODS, direct_plan, out_of_memory, plan
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.refinement import Refinement
 from gramtree.solvers.stages import Attempt, Ending, Stages
 from gramtree.solvers.system import System
 from gramtree.solvers.workspace import Workspace
+
+if TYPE_CHECKING:
+    from gramtree.hierarchy.factors.vecchia import VecchiaFactor
 
 PIVOT_BYTES = 10  # that a low-rank factor takes for each of its entries
 
@@ -178,6 +182,26 @@ class Solver:
             self._stages = stages
         return built.factor
 
+    def forecast(self, columns: int) -> Forecast:
+        """What bᵀ·(K + shift·I)⁻¹·b should cost for so many columns, from where this solver is."""
+        problem = self._problem(min(columns, self.columns), 1e-6, False)
+        built = self._stages and self._stages.preconditioner
+        stage = self._stages.stage if self._stages and built else None
+        return forecast(problem, self._method, columns, stage, bool(built and built.error <= 1e-3))
+
+    def sparse_factor(self, neighbours: int = 0) -> "VecchiaFactor":
+        """A Vecchia factor of at least so many neighbours: that of the solves, if they have one."""
+        from gramtree.hierarchy.factors.vecchia import VecchiaFactor  # it loads Numba
+
+        built, method = self._stages and self._stages.preconditioner, Vecchia(max(neighbours, 30))
+        factor = built.factor if built else None
+        if not (isinstance(factor, VecchiaFactor) and factor.pattern.count >= neighbours):
+            size = method.nbytes(self._problem(1, 1.0, False))
+            self.require_memory(size, f"the factor of {method}", "raise memory")
+            factor = method.build(self._workspace, self.shift).factor
+        assert isinstance(factor, VecchiaFactor)
+        return factor
+
     def multiply(self, W: Array) -> Array:
         """(K + shift·I)·W for W of shape (n, k), from the true entries."""
         return self._system.product(W)
@@ -202,9 +226,13 @@ class Solver:
         """The rank of the largest low-rank factor that fits in memory."""
         return max(self._workspace.memory // (PIVOT_BYTES * self.n), 1)
 
+    def fits(self, size: int) -> bool:
+        """Whether a solve may take so many bytes."""
+        return size <= self._workspace.memory
+
     def require_memory(self, size: int, purpose: str, remedy: str) -> None:
         """Raise MemoryError if `size` bytes are more than a solve may take."""
-        if size > self._workspace.memory:
+        if not self.fits(size):
             raise MemoryError(f"{purpose} needs {format_bytes(size)}; {remedy}")
 
     def _start(self, workspace: Workspace, shift: Any) -> "Solver":

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lu_factor, lu_solve
+from scipy.linalg import lu_factor, lu_solve, solve_triangular
 from scipy.linalg.lapack import dpstrf
 
 from gramtree.errors import NotPositiveDefiniteError
-from gramtree.hierarchy.factor import Factor
+from gramtree.hierarchy.factor import Factor, Interpolation, column_dots
 from gramtree.hierarchy.factors.pivoted import TRIAL_RANK, pivoted_cholesky
 from gramtree.matrices.base import Matrix
 from gramtree.runtime import blas
@@ -20,9 +20,14 @@ STRIP = 1024  # rows that a thread takes at a time
 
 @dataclass(frozen=True)
 class LowRank:
-    """K̃ = L·Lᵀ, which is positive semi-definite whatever its error."""
+    """K̃ = L·Lᵀ, which is positive semi-definite whatever its error.
+
+    Attributes:
+        pivots: if known, the rows at which L is lower triangular and K̃ is exact.
+    """
 
     L: Array
+    pivots: Array | None = None
 
     def __len__(self) -> int:
         return len(self.L)
@@ -74,9 +79,9 @@ def low_rank(
         with serial_blas:  # BLAS's threads would gain nothing here, and spin long afterwards
             if dpstrf(block, tol=trace / n)[2] > max_rank:
                 return None
-    _, L, unexplained = pivoted_cholesky(matrix, max_rank, trace, rng)
+    pivots, L, unexplained = pivoted_cholesky(matrix, max_rank, trace, rng)
     cut_short = L.shape[1] >= min(max_rank, TRIAL_RANK) and unexplained.sum() > trace
-    return None if cut_short else (LowRank(L), unexplained)
+    return None if cut_short else (LowRank(L, pivots), unexplained)
 
 
 class Woodbury(Factor):
@@ -114,6 +119,19 @@ class Woodbury(Factor):
         return moved(self._fit(moved(B))[1] / self._shift, namespace(B))
 
     sweep = precondition
+
+    @property
+    def interpolation(self) -> Interpolation | None:
+        if (pivots := self._form.pivots) is None:
+            return None
+        triangle = self._form.L[pivots]
+
+        def forms(B: Array) -> tuple[Array, Array]:
+            features = solve_triangular(triangle, B, lower=True)
+            explained = column_dots(features, features)
+            return explained, explained - column_dots(features, lu_solve(self._core, features))
+
+        return Interpolation(pivots, forms)
 
     def _halves(self, B: Array) -> tuple[Array, Array]:
         """Sums of squares, where the formula would subtract two much larger numbers."""

@@ -33,6 +33,7 @@ class VecchiaFactor(Factor):
     Attributes:
         coefficients: (n, count), the weight of each neighbour in its row's regression.
         variances: (n,), what the neighbours leave unexplained of each row's diagonal entry.
+        raised: whether the shift was too small for rounding, so that a larger one was used.
 
     Raises:
         NotPositiveDefiniteError: if a row and its neighbours form an indefinite block.
@@ -48,7 +49,8 @@ class VecchiaFactor(Factor):
         size, own = pattern.count + 1, matrix.check()
         # Repeated rows and very smooth kernels make local blocks singular but for this.
         least = ROUNDINGS * size * float(np.finfo(matrix.dtype).eps) * np.abs(own)
-        diagonal = own + np.where(np.abs(shift) < least, least, shift)
+        too_small = np.abs(shift) < least
+        diagonal, self.raised = own + np.where(too_small, least, shift), bool(too_small.any())
         if not diagonal.min() > 0:
             raise _indefinite(int(diagonal.argmin()))
         self.coefficients = np.empty((self.n, pattern.count))
@@ -87,6 +89,12 @@ class VecchiaFactor(Factor):
             result[:, part] = self._apply(padded)[:, :count]
         return moved(result, namespace(B))
 
+    def sample(self, noise: Array) -> Array:
+        """Columns of covariance M, from (n, k) standard normal numbers."""
+        result = np.ascontiguousarray(self.columns(moved(noise)) * np.sqrt(self.variances)[:, None])
+        _add_regressions(self.pattern.order, self.pattern.neighbours, self.coefficients, result)
+        return result
+
     def _apply(self, B: Array) -> Array:
         def add(rows: slice) -> Array:
             total = aligned(B.shape, np.float64)
@@ -119,6 +127,16 @@ def _with_own_row(neighbours: Array, top: int) -> Array:
             members[b, j] = neighbours[b, j] if neighbours[b, j] >= 0 else top + b
         members[b, -1] = top + b
     return members
+
+
+@compiled(fastmath=REORDERED)
+def _add_regressions(order: Array, neighbours: Array, coefficients: Array, B: Array) -> None:
+    """B ← (I − C)⁻¹·B."""
+    for i in order:
+        for k in range(neighbours.shape[1]):
+            other = max(neighbours[i, k], 0)
+            for column in range(B.shape[1]):
+                B[i, column] += coefficients[i, k] * B[other, column]
 
 
 @compiled(fastmath=REORDERED)

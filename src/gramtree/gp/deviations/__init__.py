@@ -1,0 +1,1 @@
+"""Posterior variances and log-determinants, each checked against a stated accuracy."""

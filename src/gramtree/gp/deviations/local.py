@@ -1,0 +1,140 @@
+"""Quadratic forms from a few hundred neighbours each, with every one's error measured.
+
+If w solves A·w = b on the neighbours' rows and is 0 elsewhere, then bᵀ·w falls short of bᵀ·A⁻¹·b by
+rᵀ·A⁻¹·r, where r = b − A·w. For a random vector β of covariance A⁻¹, that is the expected square of
+rᵀ·β = bᵀ·β − wᵀ·(A·β). So a few such vectors, and their products with A, check all forms at once.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gramtree.gp.deviations.forms import ACCURACY, Forms, Rounding
+from gramtree.gp.deviations.neighbourhoods import Neighbourhoods
+from gramtree.hierarchy.factor import column_dots
+from gramtree.kernels.base import Kernel
+from gramtree.runtime import blas, progress
+from gramtree.runtime.checks import Array
+from gramtree.runtime.points import compact_order
+from gramtree.runtime.threads import parallel_map, spans
+from gramtree.solvers.solver import Solver
+
+PROBES = 16
+# The largest measured error that is accepted, and then added. With 16 probes, a form passes with
+# more than 2·ACCURACY of error left with a probability below 1 in 3,000.
+ACCEPTED = ACCURACY / 2
+TRIAL_POINTS = 5
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Groups of up to `group` points share the `count` nearest of each, if `most` rows suffice."""
+
+    count: int
+    group: int
+    most: int
+
+    def flops(self, points: int) -> float:
+        """Roughly. Points that lie far apart share less, and cost more."""
+        return (points / self.group + 2) * (0.7 * self.most) ** 3
+
+
+STAGES = Stage(64, 128, 1000), Stage(180, 256, 2000), Stage(500, 1024, 4500)
+
+
+class Local:
+    """The neighbourhoods and the probes of one posterior. Both are made when first needed."""
+
+    def __init__(
+        self, kernel: Kernel, X: Array, solver: Solver, rounding: Rounding, seed: int
+    ) -> None:
+        self._kernel, self._X, self._solver, self._rounding = kernel, X, solver, rounding
+        self._rng = np.random.default_rng(seed)
+        self._neighbourhoods = Neighbourhoods(kernel, X, self._rng)
+
+    def promising(self, forms: Forms, stage: Stage) -> bool:
+        """Whether, at a few points, half as many neighbours again change little."""
+
+        def settled(which: Array) -> bool:
+            sets = (
+                self._rows(forms, which, count) for count in (stage.count, stage.count * 3 // 2)
+            )
+            fewer, more = (self._solve(forms, which, rows, self._X[:, :0]) for rows in sets)
+            return bool(abs(more[0] - fewer[0]) <= 4 * ACCEPTED * forms.size(more[0], which))
+
+        points = np.unique(np.linspace(0, len(forms) - 1, TRIAL_POINTS).astype(np.intp))
+        return bool(np.mean(parallel_map(settled, points[:, None])) > 0.5)
+
+    def improve(self, forms: Forms, stage: Stage, probed: Array, q: Array, error: Array) -> None:
+        """Replace each NaN in `q` for which `stage` passes the check, and set its rounding `error`.
+
+        `probed` is `forms.product(probes[0])`.
+        """
+        multiplied, left = self.probes[1], np.flatnonzero(np.isnan(q))
+        left = left[compact_order(forms.points[left], self._neighbourhoods.units, stage.group // 8)]
+
+        def work(span: slice) -> None:
+            for which, rows in self._groups(forms, left[span], stage):
+                values, explained, error[which] = self._solve(forms, which, rows, multiplied)
+                missed = np.mean(np.square(probed[which] - explained), axis=1)
+                passed = missed <= ACCEPTED * forms.size(values, which) + error[which]
+                q[which] = np.where(passed, values + missed, np.nan)
+            advance(span.stop - span.start)
+
+        with progress.task("Predicting from neighbours", len(left)) as advance:
+            parallel_map(work, spans(len(left), stage.group))
+
+    @property
+    def has_probes(self) -> bool:
+        return "probes" in vars(self)
+
+    @cached_property
+    def probes(self) -> tuple[Array, Array]:
+        """Columns β whose covariance is at least A⁻¹, and A·β.
+
+        With b of covariance M, β = (M⁻¹·b + A⁻¹·b) / 2 has that whatever M is, as an arithmetic
+        mean is at least the geometric one. The excess is of second order in M's error.
+        """
+        factor, solver = self._solver.sparse_factor(), self._solver
+        B = factor.sample(self._rng.standard_normal((solver.n, PROBES)))
+        # The residual must be small beside b's finest detail, which is that much smaller than b.
+        detail = 1 / np.sqrt(np.mean(self._rounding.diagonal / factor.variances))
+        solved = solver.solve(B, min(0.3 * detail, 0.03), "sampled").x
+        probes = (factor.precondition(B) + solved) / 2
+        return probes, solver.multiply(probes)
+
+    def _rows(self, forms: Forms, which: Array, count: int) -> Array:
+        near = self._neighbourhoods.around(forms.points[which], count)
+        return np.union1d(near, forms.own_rows(which))
+
+    def _groups(self, forms: Forms, which: Array, stage: Stage) -> Iterator[tuple[Array, Array]]:
+        """Points in compact order, halved until they share few enough rows."""
+        rows = self._rows(forms, which, stage.count)
+        if len(rows) <= stage.most or len(which) == 1:
+            yield which, rows
+            return
+        for part in np.array_split(which, min(max(len(rows) // stage.most, 2), len(which))):
+            yield from self._groups(forms, part, stage)
+
+    def _solve(
+        self, forms: Forms, which: Array, rows: Array, multiplied: Array
+    ) -> tuple[Array, Array, Array]:
+        """bᵀ·w, wᵀ·`multiplied`, and the error of rounding. NaN if the block is singular."""
+        lower = self._kernel.block(self._X[rows], None, self._X.dtype).astype(
+            np.float64, copy=False
+        )
+        np.fill_diagonal(lower, self._rounding.diagonal[rows])
+        halves = np.hstack([forms.rows(rows, which), multiplied[rows]])
+        if blas.potrf(lower):
+            return np.full(len(which), np.nan), np.zeros((1, 1)), np.zeros(len(which))
+        blas.trsm(lower, halves)
+        own, others = halves[:, : len(which)], halves[:, len(which) :]
+        q = column_dots(own, own)
+
+        def weights(mask: Array) -> Array:
+            blas.trsm(lower, solved := own[:, mask], transpose=True)
+            return solved
+
+        return q, own.T @ others, self._rounding.error(forms, which, q, weights, rows)
