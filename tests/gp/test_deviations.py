@@ -129,11 +129,11 @@ def test_many_deviations_come_from_neighbours(rng, monkeypatch, kernel):
 def test_too_few_neighbours_are_found_out(rng, monkeypatch):
     monkeypatch.setattr(local, "STAGES", [local.Stage(6, 8, 100)])
     monkeypatch.setattr(local.Local, "promising", lambda *_: True)
-    X, Z, kernel = map_with_a_hole(rng, 1000), rng.random((300, 2)) * [1, 100], MAP_KERNELS[1]
+    X, Z, kernel = map_with_a_hole(rng, 2200), rng.random((100, 2)) * [1, 100], MAP_KERNELS[1]
     model = gt.GPRegressor(kernel, 0.01).fit(X, smooth(X))
     std = model.predict(Z, return_std=True)[1]
     np.testing.assert_allclose(std, deviations(kernel, 0.01, X, Z), rtol=0.01)
-    assert 30 < model._posterior._checked._solved < 300
+    assert 10 < model._posterior._checked._solved < 100
     monkeypatch.setattr(local, "ACCEPTED", np.inf)
     monkeypatch.setattr(local, "PROBES", 1)
     unchecked = model.fit(X, smooth(X)).predict(Z, return_std=True)[1]

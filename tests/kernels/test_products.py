@@ -45,14 +45,14 @@ def test_blocks_refuse_indices_out_of_range(rng, index):
 def test_the_product_uses_the_very_entries_of_the_blocks(rng, dtype, features):
     X, kernel = rng.random((150, features)).astype(dtype), gt.Matern(0.5)
     assert np.array_equal(kernel.product(X, None, np.eye(150), X.dtype), kernel(X))
-    assert np.array_equal(kernel.product(X[:3], X, np.eye(150), X.dtype), kernel(X[:3], X))
+    assert np.array_equal(kernel.product(X[:131], X, np.eye(150), X.dtype), kernel(X[:131], X))
 
 
 @pytest.mark.parametrize("scale", [0.002, 0.02, 1.0])
 @pytest.mark.parametrize("nu", [0.5, 1.5, 2.5, np.inf])
 def test_products_match_scikit_learn(rng, monkeypatch, nu, scale):
     monkeypatch.setattr(product, "LARGEST_BAND", 3)
-    X, Z, W = rng.random((1100, 2)) + 1e3, rng.random((333, 2)) + 1e3, rng.normal(size=(1100, 3))
+    X, Z, W = rng.random((1100, 2)) + 1e3, rng.random((433, 2)) + 1e3, rng.normal(size=(1100, 3))
     scales = scale * np.array([1.0, 4.0])
     kernel = gt.Gaussian(scales) if nu == np.inf else gt.Matern(scales, nu)
     reference = RBF(scales) if nu == np.inf else Matern(scales, nu=nu)

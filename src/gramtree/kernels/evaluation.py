@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gramtree.kernels.cpu.product import fusing_pays
 from gramtree.kernels.fused import Fused
 from gramtree.kernels.parameters import Parametrised
 from gramtree.matrices.base import index_sets, tile_side, tiles
@@ -119,7 +120,7 @@ class Evaluated(Parametrised):
             raise ValueError(f"W must have shape ({inner}, k), not {W.shape}")
         if not (len(X) and W.size):
             return np.zeros((len(X), W.shape[1]))
-        fused = self._fused_for(X) if namespace(X) is np else None
+        fused = self._fused_for(X) if namespace(X) is np and fusing_pays(X, inner) else None
         return fused.product(X, Z, W, dtype) if fused else self._product(X, Z, W, dtype)
 
     def _product(self, X: Array, Z: Array | None, W: Array, dtype: np.dtype[Any]) -> Array:

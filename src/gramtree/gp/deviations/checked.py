@@ -33,7 +33,7 @@ LOGDET_ERROR, LOGDET_ERROR_PER_ROW = 0.1, 2e-4
 FACTOR_ERROR = ACCURACY / 10  # of a direct factor, as in `Solver.direct`
 QUICK = 1.5  # seconds within which an exact way is taken, however fast another may be
 PATIENCE = 30.0  # the same for the log-determinant
-MOST_FEATURES = 64  # for neighbours
+FEWEST_ROWS, MOST_FEATURES = 2000, 64  # for neighbours
 LEAST_EIGENVALUE = 1e-10  # that a matrix with less noise is taken to have, over its diagonal
 FINEST_TOL = 1e-13
 UNEXPLAINED = 1e-2  # the share of a variance that a low-rank factor's pivots may leave
@@ -126,8 +126,8 @@ class Checked:
 
     def _may_be_local(self) -> bool:
         """Only a formula is sure to be cheap, and to take any inputs."""
-        few = self.X.ndim == 2 and self.X.shape[1] <= MOST_FEATURES
-        return few and self._kernel.fused(self.X.shape[1]) is not None
+        suits = len(self.X) >= FEWEST_ROWS and self.X.ndim == 2 and self.X.shape[1] <= MOST_FEATURES
+        return suits and self._kernel.fused(self.X.shape[1]) is not None
 
     @cached_property
     def _local(self) -> "Local":
@@ -137,7 +137,7 @@ class Checked:
 
     def _from_neighbours(self, forms: Forms, q: Array, error: Array) -> None:
         solver, probed = self._solver, None
-        if not (len(forms) and self._may_be_local()) or solver.forecast(len(forms)).least <= QUICK:
+        if not self._may_be_local() or not len(forms) or solver.forecast(len(forms)).least <= QUICK:
             return
         from gramtree.gp.deviations.local import PROBES, STAGES  # it loads SciPy's k-d tree
 

@@ -34,6 +34,8 @@ BAND_BYTES = 1 << 19  # of the inputs and vectors that every row of a task passe
 LARGEST_BAND = 32  # leaves
 MOST_VECTORS = 128  # in one pass; their sums for a few rows must stay in the first-level cache
 UNROLLED = 4  # up to so many features have code of their own
+FEWEST_ROWS, MOST_FEATURES = 128, 32
+FEWEST_SORTED = 400  # sorting an input takes as long as so many entries
 NEGLIGIBLE = 2.0**-53  # the sum of a row's skipped entries, as a share of the diagonal
 BOTH = 2  # a pair of leaves adds to nothing (0), its rows (1), or by symmetry its columns too
 _ARGUMENTS = "x z weights uses w_cols w_rows direct mirrored sums", "rows leaves features k"
@@ -56,12 +58,21 @@ def fused_product(
     features = common_features(X, X if Z is None else Z)
     result = np.empty((len(X), W.shape[1]))
     lengths = reach(NEGLIGIBLE / len(W))
+    if min(len(X), len(W)) < FEWEST_SORTED:
+        lengths = None
     rows = _Side(X.astype(dtype, copy=False), lengths)
     cols = rows if Z is None else _Side(Z.astype(dtype, copy=False), lengths)
     loop = _compiled(formula, dtype, features if features <= UNROLLED else None)
     for part in spans(W.shape[1], MOST_VECTORS):
-        result[rows.order, part] = _multiply(loop, rows, cols, W[cols.order, part], weights)
+        result[rows.order, part] = _multiply(
+            loop, rows, cols, W[:, part].take(cols.order, axis=0), weights
+        )
     return result
+
+
+def fusing_pays(X: Array, columns: int) -> bool:
+    """Otherwise blocks are faster, or as fast without the copies of the inputs made here."""
+    return min(len(X), columns) >= FEWEST_ROWS and X[0].size <= MOST_FEATURES
 
 
 def gains_by_reach(X: Array, Z: Array, W: Array, reach: Reach) -> bool:
@@ -77,13 +88,11 @@ class _Side:
     """The inputs of the rows or of the columns, in an order that makes leaves compact."""
 
     def __init__(self, X: Array, lengths: Array | None) -> None:
-        self.order: Array | slice = slice(None)
-        self.lengths = lengths
-        if lengths is not None and np.linalg.norm(np.ptp(X, axis=0) / lengths, np.inf) > 0.5:
+        self.order, self.lengths = np.arange(len(X)), lengths
+        if lengths is not None and (np.ptp(X[:: len(X) // 256 + 1], axis=0) > lengths / 2).any():
             self.order = compact_order(X, lengths, LEAF)
         # The last input fills the last leaf; what it is multiplied with there is 0.
-        self.inputs = np.pad(X[self.order], ((0, -len(X) % LEAF), (0, 0)), "edge")
-        self.inputs = np.ascontiguousarray(self.inputs)
+        self.inputs = X.take(np.pad(self.order, (0, -len(X) % LEAF), "edge"), axis=0)
         self.n, self.leaves = len(X), len(self.inputs) // LEAF
 
     @functools.cached_property
