@@ -10,8 +10,8 @@ from solvers.problems import lazy
 
 import gramtree as gt
 from gramtree.hierarchy.distances import Metric
+from gramtree.hierarchy.factors.lowrank import LowRank
 from gramtree.hierarchy.gofmm import construction
-from gramtree.hierarchy.gofmm.lowrank import LowRank
 from gramtree.hierarchy.gofmm.probe import Probe
 from gramtree.matrices.dense import as_matrix
 
@@ -19,18 +19,19 @@ from gramtree.matrices.dense import as_matrix
 @pytest.fixture
 def sampled(monkeypatch):
     """Treat small matrices like large ones, which are only sampled."""
-    monkeypatch.setattr(construction, "SMALL", 0)
+    monkeypatch.setattr(construction, "READ_WHOLE", 0)
 
 
 def matern(n, dimensions=2):
     return gt.Matern(0.3)(np.random.default_rng(n).random((n, dimensions)))
 
 
+@pytest.mark.parametrize("check", ["sampled", "exact"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_error_meets_tol_and_is_known(kind, sampled, rng):
+def test_the_error_meets_tol_and_is_known(kind, check, sampled, rng):
     K = shuffled(kind, 1024, rng)
     for tol in 1e-3, 1e-6, 1e-9:
-        H = gt.compress(K, tol, leaf_size=64)
+        H = gt.compress(K, tol, leaf_size=64, check=check)
         error = product_error(H, K, rng)
         assert error <= 2 * tol
         assert error < 1e-13 or 1 / 3 < H.error / error < 3
@@ -48,9 +49,32 @@ def test_an_error_in_a_few_rows_is_found(rng):
     L = rng.standard_normal((5000, 3))
     K, wrong = L @ L.T, L.copy()
     wrong[17] += 30
-    probe = Probe(Metric(as_matrix(K), "kernel"), rng)
     true = np.linalg.norm(wrong @ wrong.T - K) / np.linalg.norm(K)
-    assert probe.error(LowRank(wrong)) == pytest.approx(true, rel=0.2)
+    for check in "sampled", "exact":
+        found = Probe(Metric(as_matrix(K), "kernel"), check, rng).measure(LowRank(wrong), true / 2)
+        assert found.error == pytest.approx(true, rel=0.3)
+        assert (found.sampled, found.worst_rows[0]) == (check == "sampled", 17)
+
+
+@pytest.mark.parametrize("container", [np.asarray, lazy])
+def test_entries_between_distant_rows_are_found_and_fitted(container, rng):
+    K = gt.Matern(0.1)(rng.random((5000, 1)))
+    for pair in rng.choice(len(K), (3, 2), replace=False):
+        K[np.ix_(pair, pair)] += 0.1
+    H = gt.compress(container(K))
+    error = product_error(H, K, rng)
+    assert error <= 1e-6
+    assert H.error == pytest.approx(error, rel=0.5)
+    assert not H.sampled
+    assert H.nbytes < K.nbytes / 10
+
+
+def test_only_a_large_function_is_sampled_and_it_says_so(rng, tmp_path):
+    A = gt.KernelMatrix(gt.Gaussian(0.3), rng.random((24_000, 1)))
+    for check, sampled in ("auto", True), ("exact", False):
+        gt.save(H := gt.compress(A, check=check), tmp_path / "H")
+        assert H.sampled is gt.load(tmp_path / "H").sampled is sampled
+        assert (H.entries < A.n**2 / 2) == ("sampled" in repr(H)) == sampled
 
 
 @given(
@@ -76,7 +100,7 @@ def test_a_large_matrix_is_neither_read_nor_kept_whole(rng):
         counted.append(len(rows) * len(cols))
         return gt.Matern(0.3)(X[rows], X[cols])
 
-    H = gt.compress(gt.LazyMatrix(len(X), block), 1e-5)
+    H = gt.compress(gt.LazyMatrix(len(X), block), 1e-5, check="sampled")
     assert H.entries == sum(counted) < 0.4 * len(X) ** 2
     assert H.nbytes < 0.1 * 8 * len(X) ** 2
     w = rng.standard_normal(len(X))
@@ -144,6 +168,7 @@ def test_eigenvalues_through_scipy():
         (np.eye(3), {"budget": 5}, "from 0 to 1"),
         (np.eye(3), {"leaf_size": 1}, "leaf_size"),
         (np.eye(3), {"distance": "euclid"}, "'kernel' or 'angle'"),
+        (np.eye(3), {"check": "some"}, "'auto', 'exact' or 'sampled'"),
         (-np.eye(3), {}, "indefinite"),
         (np.tri(3), {}, "not symmetric"),
         (np.full((3, 3), np.nan), {}, "NaN"),

@@ -1,9 +1,10 @@
 """Distances between indices, from matrix entries alone.
 
-A positive semi-definite K holds the inner products of some vectors φᵢ, so these are defined:
+A positive semi-definite K holds the inner products of some vectors φᵢ. Distances between those
+cannot tell entries of 1e-20 and 1e-200 apart, so they are expressed as affinities, which can:
 
-    kernel:  ‖φᵢ − φⱼ‖² = Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ
-    angle:   sin²∠(φᵢ, φⱼ) = 1 − Kᵢⱼ² / (KᵢᵢKⱼⱼ)
+    kernel:  1 − ‖φᵢ − φⱼ‖² / (Kᵢᵢ + Kⱼⱼ) = 2Kᵢⱼ / (Kᵢᵢ + Kⱼⱼ)
+    angle:   |cos ∠(φᵢ, φⱼ)| = |Kᵢⱼ| / √(KᵢᵢKⱼⱼ)
 """
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from gramtree.errors import NotPositiveDefiniteError
 from gramtree.matrices.base import Index, Matrix
 from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import compiled
 
 DISTANCES = ("kernel", "angle")
 
@@ -36,6 +38,8 @@ class Metric:
         self.distance = distance
         self.scale = float(np.ldexp(1.0, -np.frexp(diagonal.max())[1]))
         self.diagonal = np.maximum(diagonal * self.scale, 1e-100)
+        self._uniform = float(diagonal[0]) if diagonal.min() == diagonal.max() else 0.0
+        self._inverse_lengths = np.sqrt(self.scale) / np.sqrt(self.diagonal)
 
     def block(self, rows: Index, cols: Index) -> Array:
         """Entries of the matrix in float64, times `scale`."""
@@ -43,26 +47,34 @@ class Metric:
         block *= self.scale
         return block
 
-    def distances(self, rows: Array, cols: Array) -> Array:
-        """The squared distances."""
-        if self.distance == "angle":
-            return 1 - self.affinities(rows, cols)
-        block = self.block(rows, cols)
-        block *= -2
-        block += self.diagonal[cols]
-        block += self.diagonal[rows, None]
-        return block
+    def spread(self, rows: Array, count: int) -> Array:
+        """Up to `count` of `rows`, each the farthest from those before it."""
+        return rows[_farthest_first(self.affinities(rows, rows), min(count, len(rows)))]
 
     def affinities(self, rows: Array, cols: Array) -> Array:
-        """1 less the squared distance as a share of that between orthogonal vectors.
-
-        Distances cannot tell entries of 1e-20 and 1e-200 apart; affinities can.
-        """
-        block = self.block(rows, cols)
-        own, other = self.diagonal[rows, None], self.diagonal[cols]
-        if self.distance == "angle":
-            block *= block
-            block /= own * other
+        """1 for equal vectors and 0 for orthogonal ones, as in the module's formulas."""
+        block = self.matrix.block(rows, cols).astype(np.float64, copy=False)
+        if self._uniform:
+            if self._uniform != 1:
+                block /= self._uniform
+        elif self.distance == "angle":
+            block *= self._inverse_lengths[rows, None]
+            block *= self._inverse_lengths[cols]
         else:
-            block /= own / 2 + other / 2
-        return block
+            block *= 2 * self.scale
+            block /= self.diagonal[rows, None] + self.diagonal[cols]
+        return np.abs(block, out=block) if self.distance == "angle" else block
+
+
+@compiled
+def _farthest_first(affinities: Array, count: int) -> Array:
+    """The first is the farthest from row 0."""
+    chosen, closest, latest = np.empty(count, np.intp), np.zeros(len(affinities)), 0
+    for k in range(count + 1 if count else 0):
+        for j in range(len(closest)):
+            closest[j] = max(closest[j] if k > 1 else 0, abs(affinities[latest, j]))
+        if k:
+            chosen[k - 1], closest[latest] = latest, np.inf
+        for j in range(len(closest)):
+            latest = j if closest[j] < closest[latest] else latest
+    return chosen

@@ -10,6 +10,8 @@ Result = TypeVar("Result")
 
 BATCHES_PER_THREAD = 8  # enough to even out the load; handing over each small node costs more
 LARGEST_BATCH = 32  # so that Ctrl-C is heard soon
+RANGES_PER_THREAD = 4
+SHARE = 2_000_000  # multiplications that are worth waking a thread for
 
 
 def map_nodes(function: Callable[[int], Result], count: int, light: bool = False) -> list[Result]:
@@ -25,6 +27,15 @@ def map_nodes(function: Callable[[int], Result], count: int, light: bool = False
         lambda span: [function(j) for j in range(span.start, span.stop)], spans(count, size)
     )
     return [result for batch in batches for result in batch]
+
+
+def map_ranges(function: Callable[[int, int], None], count: int, entries: int, W: Array) -> None:
+    """`function(first, last)` on ranges that cover `count` nodes, which multiply `entries` by W."""
+    shares = min(count, entries * (W.shape[1] + 8) // SHARE, RANGES_PER_THREAD * thread_count())
+    if shares < 2:
+        function(0, count)
+    else:
+        parallel_map(lambda span: function(span.start, span.stop), spans(count, count // shares))
 
 
 def is_light(entries: float, W: Array) -> bool:

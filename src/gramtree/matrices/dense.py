@@ -92,5 +92,9 @@ def _gather(array: Array, rows: Array, cols: Array) -> Array:
 
 
 def as_matrix(A: Any) -> Matrix:
-    """`A` itself if it is a Matrix, else a view of it as one."""
+    """`A` itself if it is a Matrix, else the Matrix of an array or a sparse matrix."""
+    if hasattr(A, "tocsr"):
+        from gramtree.matrices.sparse import SparseMatrix  # it loads scipy.sparse
+
+        return SparseMatrix(A)
     return A if isinstance(A, Matrix) else DenseMatrix(A)

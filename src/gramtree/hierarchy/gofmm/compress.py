@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,16 +10,16 @@ import numpy as np
 
 from gramtree.errors import AccuracyWarning
 from gramtree.hierarchy.distances import Metric
+from gramtree.hierarchy.factors.lowrank import LowRank, low_rank
 from gramtree.hierarchy.gofmm.compressed import CompressedMatrix
-from gramtree.hierarchy.gofmm.construction import SMALL, Gofmm
-from gramtree.hierarchy.gofmm.lowrank import LowRank, low_rank
+from gramtree.hierarchy.gofmm.construction import READ_WHOLE, Gofmm, Request
 from gramtree.hierarchy.gofmm.nested import Nested
-from gramtree.hierarchy.gofmm.probe import Probe
+from gramtree.hierarchy.gofmm.probe import Measurement, Probe
 from gramtree.matrices.dense import as_matrix
 from gramtree.runtime.checks import real_number, whole_number
 from gramtree.runtime.memory import memory_budget
 
-LEAF_SIZE = 256
+LEAF_SIZE, NEAR_LEAF_SIZE = 256, 96  # without a near field, and with one
 NEIGHBOURS = 12
 BUDGET = 0.05  # for a near field that makes up for a low max_rank
 
@@ -32,26 +33,41 @@ def compress(
     neighbors: int | None = None,
     budget: float | None = None,
     distance: str = "kernel",
+    check: str = "auto",
     seed: int = 0,
     memory: float | str | None = None,
 ) -> CompressedMatrix:
     """A hierarchical approximation K̃ of a symmetric positive semi-definite matrix.
 
     Args:
-        A: a KernelMatrix, a LazyMatrix, or a square array or memory map, in any order.
+        A: a KernelMatrix, a LazyMatrix, a square array or memory map, or a sparse matrix, in any
+            order.
         tol: the error ‖K̃W − KW‖ / ‖KW‖ to achieve for Gaussian W.
         leaf_size: the most indices in a leaf of the tree.
         max_rank: the most indices in a skeleton. If it keeps the error above `tol`, an
             AccuracyWarning says so.
         neighbors: how many neighbours of each index guide the sampling and the near lists.
         budget: the share of the matrix, besides the diagonal blocks, that may be kept exactly.
-            Left out, it is 0, which factorises fastest, unless `max_rank` needs a near field.
+            Left out, the blocks between adjacent nodes are kept where that saves much. 0 keeps
+            none, which factorises fastest.
         distance: "kernel" or "angle"; the second ignores the scale and sign of each row.
+        check: "exact" measures the error against every entry, and "sampled" estimates it from some
+            rows. "auto" samples only a function that has over 23,000 rows and compresses well.
         seed: of the random choices.
         memory: a limit as bytes or text such as "4GB"; by default a safe share of what is free.
 
+    Returns:
+        A SciPy linear operator with the `error` reached, which `factorize` inverts.
+
     Raises:
+        ValueError: if A is not symmetric or not finite, or has a negative diagonal entry.
         MemoryError: if `tol` cannot be reached within `memory`.
+
+    Example:
+        >>> X = np.random.default_rng(0).random((3000, 2))
+        >>> H = gt.compress(gt.KernelMatrix(gt.Matern(0.3), X), tol=1e-8)
+        >>> H.error <= 1e-8, H.sampled, (H @ np.ones(3000)).shape
+        (True, False, (3000,))
     """
     tol = real_number("tol", tol, positive=True)
     if max_rank is not None:
@@ -59,12 +75,19 @@ def compress(
     if budget is not None and real_number("budget", budget) > 1:
         raise ValueError(f"budget is a share of the matrix, from 0 to 1, not {budget!r}")
     compressor = Compressor(
-        A, leaf_size=leaf_size, neighbors=neighbors, distance=distance, seed=seed, memory=memory
+        A,
+        leaf_size=leaf_size,
+        neighbors=neighbors,
+        distance=distance,
+        check=check,
+        seed=seed,
+        memory=memory,
     )
-    H = compressor.compress(tol, max_rank, budget)
+    request = Request(tol, max_rank or compressor.matrix.n, budget)
+    H = compressor.fulfil(request, flat=budget is None)
     if H.error > tol and budget is None and max_rank is not None:
         with suppress(MemoryError):
-            other = compressor.compress(tol, max_rank, BUDGET, held=H.nbytes)
+            other = compressor.fulfil(replace(request, budget=BUDGET, held=H.nbytes), flat=False)
             H = other if other.error <= tol else H
         H.entries = compressor.entries
     if H.error > tol:
@@ -92,6 +115,7 @@ class Compressor:
         leaf_size: int | None = None,
         neighbors: int | None = None,
         distance: str = "kernel",
+        check: str = "auto",
         seed: int = 0,
         memory: float | str | None = None,
     ) -> None:
@@ -99,17 +123,19 @@ class Compressor:
         n = self.matrix.n
         self._memory = memory_budget(memory)
         self._rng = np.random.default_rng(whole_number("seed", seed, 0))
-        self._needs_tree = n <= SMALL or leaf_size is not None or neighbors is not None
+        self._needs_tree = n <= READ_WHOLE or leaf_size is not None or neighbors is not None
         if leaf_size is None:  # the diagonal blocks should leave most of the memory to the rest
-            leaf_size = min(max(self._memory // (32 * n), 32), LEAF_SIZE)
-        self._leaf_size = whole_number("leaf_size", leaf_size, 2)
+            most = max(self._memory // (32 * n), 32)
+            self._leaf_sizes = min(most, LEAF_SIZE), min(most, NEAR_LEAF_SIZE)
+        else:
+            self._leaf_sizes = (whole_number("leaf_size", leaf_size, 2),) * 2
         neighbors = NEIGHBOURS if neighbors is None else whole_number("neighbors", neighbors, 0)
         self._neighbours = min(neighbors, n - 1)
         if self.matrix.stored:
             self.matrix.check()  # reads all of an array, which says nothing about the compression
         self._entries_before = self.matrix.entries
         self._metric = Metric(self.matrix, distance)
-        self._probe = Probe(self._metric, self._rng)
+        self._probe = Probe(self._metric, check, self._rng)
 
     @property
     def entries(self) -> int:
@@ -117,23 +143,32 @@ class Compressor:
         return self.matrix.entries - self._entries_before
 
     def compress(
-        self, tol: float, max_rank: int | None = None, budget: float | None = None, held: int = 0
+        self, tol: float, max_rank: int | None = None, *, product_only: bool = False
     ) -> CompressedMatrix:
-        """Like `compress`, but silent if the error stays above `tol`. `held` bytes are in use."""
-        max_rank = max_rank or self.matrix.n
-        flat = None if self._needs_tree or budget is not None else self._low_rank(tol, max_rank)
-        form: LowRank | Nested
-        form, error = flat or self._gofmm.compress(self._probe, tol, max_rank, budget or 0, held)
-        return CompressedMatrix(form, error, self.entries)
+        """Like `compress`, but silent if the error stays above `tol`, and for a known use.
 
-    def _low_rank(self, tol: float, max_rank: int) -> tuple[LowRank, float] | None:
+        By default it has no near field, and factorises fastest. With `product_only` it has
+        whichever form is built fastest.
+        """
+        budget = None if product_only else 0
+        return self.fulfil(Request(tol, max_rank or self.matrix.n, budget, product_only), flat=True)
+
+    def fulfil(self, request: Request, flat: bool) -> CompressedMatrix:
+        """The compression asked for, which with `flat` may be one factor instead of a tree."""
+        tried = flat and not self._needs_tree and self._low_rank(request.tol, request.max_rank)
+        form: LowRank | Nested
+        form, found = tried or self._gofmm.compress(self._probe, request)
+        return CompressedMatrix(form, found.error, found.sampled, self.entries)
+
+    def _low_rank(self, tol: float, max_rank: int) -> tuple[LowRank, Measurement] | None:
         """One factor, if it reaches `tol` and is no larger than a tree's diagonal blocks."""
-        rank = min(max_rank, self._leaf_size)
-        form = low_rank(self._metric, tol * self._probe.norm, rank, self._rng)
-        if form is None or (error := self._probe.error(form)) > tol:
+        rank = min(max_rank, self._leaf_sizes[0])
+        trace = tol * self._probe.norm / self._metric.scale
+        if (factor := low_rank(self.matrix, trace, rank, self._rng)) is None:
             return None
-        return form, error
+        found = self._probe.measure(factor[0], tol)
+        return (factor[0], found) if found.error <= tol else None
 
     @cached_property
     def _gofmm(self) -> Gofmm:
-        return Gofmm(self._metric, self._leaf_size, self._neighbours, self._memory, self._rng)
+        return Gofmm(self._metric, self._leaf_sizes, self._neighbours, self._memory, self._rng)

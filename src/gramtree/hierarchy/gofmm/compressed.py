@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gramtree.hierarchy.factors.lowrank import LowRank
 from gramtree.hierarchy.gofmm.factor import Factor
-from gramtree.hierarchy.gofmm.lowrank import LowRank
 from gramtree.hierarchy.gofmm.nested import Nested
 from gramtree.hierarchy.gofmm.state import pack, unpack
 from gramtree.hierarchy.gofmm.symmetric import SymmetricOperator
@@ -18,17 +18,19 @@ class CompressedMatrix(SymmetricOperator):
 
     Attributes:
         form: the blocks and bases, or the one factor of a matrix that has a low rank throughout.
-        error: ‖K̃W − KW‖ / ‖KW‖ for Gaussian W, estimated from exact rows of K.
+        error: ‖K̃W − KW‖ / ‖KW‖ for random W.
+        sampled: whether `error` is an estimate from some rows of K, and not from every entry.
         entries: how many entries of K the compression evaluated or read.
     """
 
-    def __init__(self, form: Nested | LowRank, error: float, entries: int) -> None:
+    def __init__(self, form: Nested | LowRank, error: float, sampled: bool, entries: int) -> None:
         super().__init__(len(form))
-        self.form, self.error, self.entries = form, error, entries
+        self.form, self.error, self.sampled, self.entries = form, error, sampled, entries
 
     def __repr__(self) -> str:
         size, n = format_bytes(self.nbytes), self.shape[0]
-        return f"<CompressedMatrix {n} × {n}, {size}, error {self.error:.1e}>"
+        error = "sampled error" if self.sampled else "error"
+        return f"<CompressedMatrix {n} × {n}, {size}, {error} {self.error:.1e}>"
 
     @property
     def nbytes(self) -> int:
@@ -43,7 +45,7 @@ class CompressedMatrix(SymmetricOperator):
     def blocks(self) -> Array:
         """A row (top, bottom, left, right, rank) for each block, in the order of the tree's leaves.
 
-        The rank of a block that is kept exactly is −1.
+        The rank of a block that is kept exactly is −1. Entries that no block covers are zero.
         """
         return self.form.blocks()
 
@@ -62,12 +64,14 @@ class CompressedMatrix(SymmetricOperator):
 
     def state(self) -> dict[str, Any]:
         """The plain arrays and numbers from which `from_state` rebuilds this matrix."""
-        return pack(self.form) | {"error": self.error, "entries": self.entries}
+        figures = {"error": self.error, "sampled": self.sampled, "entries": self.entries}
+        return pack(self.form) | figures
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "CompressedMatrix":
         error = real_number("error", state["error"])
-        return cls(unpack(state), error, whole_number("entries", state["entries"], 0))
+        sampled = state.get("sampled") is not False  # format 1 always sampled
+        return cls(unpack(state), error, sampled, whole_number("entries", state["entries"], 0))
 
     def _matmat(self, W: Any) -> Array:
-        return self.form.multiply(np.array(vectors("W", W, self.shape[0]), np.float64, order="C"))
+        return self.form.multiply(np.asarray(vectors("W", W, self.shape[0]), np.float64))

@@ -1,98 +1,227 @@
 """GOFMM's compression: a tree, neighbours, interaction lists, skeletons and cached blocks."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from gramtree.hierarchy.distances import Metric
 from gramtree.hierarchy.gofmm import lists
-from gramtree.hierarchy.gofmm.blocks import Blocks, Level, block_shapes, join_siblings
-from gramtree.hierarchy.gofmm.nested import Nested
-from gramtree.hierarchy.gofmm.probe import Probe
-from gramtree.hierarchy.gofmm.sampling import Surroundings
-from gramtree.hierarchy.gofmm.skeletons import Effort, Skeletonizer
+from gramtree.hierarchy.gofmm.admissibility import (
+    LEAST_GROWTH,
+    level_seconds,
+    strong_cost,
+    weak_cost,
+)
+from gramtree.hierarchy.gofmm.blocks import Bases, Blocks, Groups
+from gramtree.hierarchy.gofmm.graph import Graph, nearby_nodes, neighbour_graph
+from gramtree.hierarchy.gofmm.nested import Level, Nested
+from gramtree.hierarchy.gofmm.probe import Measurement, Probe
+from gramtree.hierarchy.gofmm.sampling import Strata
+from gramtree.hierarchy.gofmm.skeletons import Skeletonizer, Target
 from gramtree.hierarchy.gofmm.tree import balanced_leaves
-from gramtree.hierarchy.neighbours import nearest_neighbours
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.memory import format_bytes
 
-SMALL = 2048  # up to here, reading every entry costs less than choosing which to read
+READ_WHOLE = 2048  # up to so many rows, reading every entry costs less than choosing which to read
 OVERSAMPLING = 2
 AIM = 0.6  # the share of tol aimed at, so that one attempt is nearly always enough
 ATTEMPTS = 5
-BYTES_PER_INDEX, BYTES_PER_NEIGHBOUR = 500, 40  # for lists, sketches and test vectors
+PILOT_LEAVES = 16  # with fewer, trying some first cannot pay
+# A form that may be factorised turns strong only if that saves so many times, and so many seconds.
+FACTOR_BIAS, FACTOR_SECONDS = 2, 1.0
+BYTES_PER_INDEX, BYTES_PER_NEIGHBOUR = 500, 25  # for lists, sketches and test vectors
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of one compression.
+
+    Attributes:
+        budget: the share of the pairs of leaves that are near, or None to choose by cost.
+        product_only: whether that choice may disregard the cost of a factorisation.
+        held: the bytes that the caller has in use.
+    """
+
+    tol: float
+    max_rank: int
+    budget: float | None
+    product_only: bool = False
+    held: int = 0
+
+
+@dataclass(frozen=True)
+class Tree:
+    """The leaves, the links between them, and for each depth the nodes that links join."""
+
+    leaves: Groups
+    votes: sparse.csr_array
+    adjacent: list[sparse.csr_array]
+
+    @cached_property
+    def weak(self) -> Strata:
+        """The strata if each node is near only itself."""
+        return Strata([lists.diagonal(nodes.shape[0]) for nodes in self.adjacent], self.adjacent)
 
 
 class Gofmm:
-    """A matrix's tree and neighbours, from which it can be compressed to any tolerance."""
+    """A matrix's tree and neighbours, from which it can be compressed to any tolerance.
+
+    Args:
+        leaf_sizes: the most indices in a leaf without a near field, and with one that it chose.
+    """
 
     def __init__(
-        self, metric: Metric, leaf_size: int, neighbours: int, memory: int, rng: np.random.Generator
+        self,
+        metric: Metric,
+        leaf_sizes: tuple[int, int],
+        neighbours: int,
+        memory: int,
+        rng: np.random.Generator,
     ) -> None:
         self._metric, self._neighbours, self._memory, self._rng = metric, neighbours, memory, rng
-        self._n = metric.matrix.n
-        self._reserve(4 * self._n * min(leaf_size, self._n), "its diagonal blocks alone")
-        self._leaves = balanced_leaves(metric, leaf_size, rng)
-        self._around: dict[int, Surroundings] = {}
+        self._n, self._small_leaf = metric.matrix.n, leaf_sizes[1]
+        self._reserve(4 * self._n * min(leaf_sizes[0], self._n), "its diagonal blocks alone")
+        self._graphs: dict[int, Graph] = {}
+        self._trees: dict[tuple[bool, int], Tree] = {}
+        root = Groups(np.arange(self._n), np.array([self._n]))
+        self._leaves = self._split(root, leaf_sizes[0])
 
-    def compress(
-        self, probe: Probe, tol: float, max_rank: int, budget: float, held: int
-    ) -> tuple[Nested, float]:
-        """The compression and its error. A miss is repeated with a lower aim and more columns."""
-        around = self._surroundings(self._neighbours if budget or self._n > SMALL else 0)
-        near = lists.near_lists(lists.near_leaves(around.votes, budget))
-        exact = self._read(self._leaves, near[-1], held)
-        held += exact.values.nbytes
-        read_all = self._n <= SMALL or around.neighbours.blind
-        aim, oversampling = AIM * tol, self._n if read_all else OVERSAMPLING
+    def compress(self, probe: Probe, request: Request) -> tuple[Nested, Measurement]:
+        """The compression and its error. A miss is repeated with better samples or a lower aim."""
+        tol, small = request.tol, self._n <= READ_WHOLE
+        if small and request.budget is None:
+            request = replace(request, budget=0)
+        neighbours = self._neighbours if request.budget or not small else 0
+        allowed, pinned = (AIM * tol * probe.norm) ** 2, np.empty(0, np.intp)
+        target = Target(allowed, self._n if small else OVERSAMPLING, request.max_rank, pinned)
         attempts = 1
         while True:
-            effort = Effort((aim * probe.norm) ** 2, oversampling, max_rank)
-            skeletonizer = Skeletonizer(self._metric, around, effort, self._rng)
-            form = Nested(exact, list(self._levels(skeletonizer, near, held)))
-            # Random rows can miss an error that lies in a few, as at the edges of a band.
-            error = max(probe.error(form), skeletonizer.seen_error / (probe.norm or 1))
-            if error <= tol or skeletonizer.stuck or attempts == ATTEMPTS:
-                return form, error
+            skeletonizer = Skeletonizer(self._metric, self._graph(neighbours), target, self._rng)
+            form = self._build(skeletonizer, request, neighbours)
+            found = probe.measure(form, tol)
+            if found.sampled:  # random rows can miss an error that lies in a few
+                seen = skeletonizer.seen_error / (probe.norm or 1)
+                found = found._replace(error=max(found.error, seen), spread=max(found.spread, seen))
+            if found.error <= tol or skeletonizer.capped or attempts == ATTEMPTS:
+                return form, found
             del form
             attempts += 1
-            aim *= max(AIM * tol / error, 0.25)
-            oversampling *= attempts
+            target = replace(target, pinned=np.union1d(target.pinned, found.worst_rows))
+            if found.spread > 0.9 * tol or attempts > 2:
+                lower = np.clip(AIM * tol / (found.spread or tol), 0.25, 1) ** 2
+                more = self._n if attempts == ATTEMPTS and not found.sampled else attempts
+                target = replace(
+                    target, allowed=target.allowed * lower, oversampling=target.oversampling * more
+                )
 
-    def _surroundings(self, count: int) -> Surroundings:
-        if count not in self._around:
-            neighbours = nearest_neighbours(self._metric, count, self._rng)
-            self._around[count] = Surroundings(self._leaves, neighbours)
-        return self._around[count]
-
-    def _levels(
-        self, skeletonizer: Skeletonizer, near: list[sparse.csr_array], held: int
-    ) -> Iterator[Level]:
-        """The levels from the leaves up. Each is begun only if it fits beside the bytes `held`."""
-        candidates = self._leaves
-        with progress.task("Compressing", len(near)) as advance:
-            for near_nodes, far_nodes in zip(near[::-1], lists.far_lists(near)[::-1], strict=True):
+    def _build(self, skeletonizer: Skeletonizer, request: Request, neighbours: int) -> Nested:
+        """The levels from the leaves up. Each is begun only if it fits beside those below."""
+        tree, strata, expected = self._start(skeletonizer, request, neighbours)
+        candidates = groups = tree.leaves
+        blocks: list[Blocks] = []
+        bases: list[Bases] = []
+        held, spent, below = request.held, 0.0, None
+        with progress.task("Compressing", len(tree.adjacent)) as advance:
+            for depth in reversed(range(len(tree.adjacent))):
+                if request.budget is None and strata is tree.weak and len(bases) > 1 and depth:
+                    growth = len(candidates.indices) * 2 / (len(bases[-2].skeletons.indices) or 1)
+                    weak = weak_cost(candidates, candidates.sizes.mean() * growth / 2, growth)
+                    strong = strong_cost(candidates, tree.adjacent[depth])
+                    if growth > LEAST_GROWTH and self._turns(weak, strong, spent, held, request):
+                        strata = self._surrounded(tree, tree.adjacent[: depth + 1])
+                near = lists.all_pairs(strata.near[depth])
+                pairs = near if below is None else lists.far_pairs(near, below, len(groups))
+                blocks.append(self._read(skeletonizer, groups, lists.upper(pairs), held))
+                held += blocks[-1].nbytes
                 needed = held + skeletonizer.work_space(candidates)
-                self._reserve(needed, f"skeletons chosen among {max(map(len, candidates))} rows")
-                chosen = skeletonizer.choose(candidates, near_nodes)
-                skeletons, rests, coefficients, _ = map(list, zip(*chosen, strict=True))
-                far = self._read(skeletons, far_nodes, held + sum(T.nbytes for T in coefficients))
-                yield (level := Level(skeletons, rests, coefficients, far))
-                held += level.nbytes
-                candidates = join_siblings(skeletons)
+                self._reserve(needed, f"skeletons chosen among {candidates.sizes.max()} rows")
+                bases.append(skeletonizer.choose(candidates, strata, expected))
+                held += bases[-1].nbytes
+                spent += level_seconds(len(candidates), candidates.sizes.mean())
+                groups, below, expected = bases[-1].skeletons, near, np.inf
+                candidates = groups.parents() if depth else groups
                 advance(1)
+        blocks.append(Blocks(groups, np.empty((0, 2), np.intp), np.empty(0)))
+        return Nested(blocks[0], list(map(Level, bases, blocks[1:])))
 
-    def _read(self, groups: list[Array], listed: sparse.csr_array, held: int) -> Blocks:
-        pairs = lists.upper_pairs(listed)
-        size = 8 * int(block_shapes(groups, pairs).prod(axis=1).sum())
-        self._reserve(held + size, f"blocks of up to {max(map(len, groups))} rows")
-        return Blocks.read(self._metric.matrix.block, groups, pairs)
+    def _start(
+        self, skeletonizer: Skeletonizer, request: Request, neighbours: int
+    ) -> tuple[Tree, Strata, float]:
+        """The tree, the strata of its leaves, and a rank that few of them will exceed."""
+        tree = self._tree(False, neighbours)
+        if request.budget:
+            near = lists.near_lists(lists.near_leaves(tree.votes, request.budget))
+            return tree, self._surrounded(tree, near), np.inf
+        if len(tree.leaves) < PILOT_LEAVES:
+            return tree, tree.weak, np.inf
+        rank, growth = skeletonizer.pilot(tree.leaves, tree.weak)
+        if request.budget is None and growth > LEAST_GROWTH:
+            weak = weak_cost(tree.leaves, rank, growth)
+            split = 2 ** int(np.ceil(np.log2(max(tree.leaves.sizes.max() / self._small_leaf, 1))))
+            strong = strong_cost(tree.leaves, tree.adjacent[-1], split)
+            if self._turns(weak, strong, 0, request.held, request):
+                fine = self._tree(True, neighbours)
+                strong = strong_cost(fine.leaves, fine.adjacent[-1])
+                if self._turns(weak, strong, 0, request.held, request):
+                    return fine, self._surrounded(fine, fine.adjacent), np.inf
+        return tree, tree.weak, 2 * rank + 8
+
+    def _surrounded(self, tree: Tree, near: list[sparse.csr_array]) -> Strata:
+        """The strata of a near field, whose lists may end above the leaves."""
+        around = [
+            own.sign() @ links.sign() for own, links in zip(near, tree.adjacent, strict=False)
+        ]
+        if not self._graph(self._neighbours).complete:
+            degree = tree.adjacent[-1].nnz / len(tree.leaves)
+            nearby = nearby_nodes(self._metric, tree.leaves, degree, self._rng)
+            around = [links + votes for links, votes in zip(around, nearby, strict=False)]
+        return Strata(near, around)
+
+    def _turns(
+        self,
+        weak: tuple[float, float],
+        strong: tuple[float, float],
+        spent: float,
+        held: int,
+        request: Request,
+    ) -> bool:
+        """Whether to turn to strong admissibility, given the seconds and bytes of both."""
+        if weak[1] > max(self._memory - held - self._overhead, strong[1]):
+            return True
+        if request.product_only:
+            return weak[0] > strong[0]
+        return weak[0] + spent > FACTOR_BIAS * (strong[0] + spent) + FACTOR_SECONDS
+
+    def _graph(self, neighbours: int) -> Graph:
+        if neighbours not in self._graphs:
+            self._graphs[neighbours] = neighbour_graph(self._metric, neighbours, self._rng)
+        return self._graphs[neighbours]
+
+    def _split(self, nodes: Groups, size: int) -> Groups:
+        graph = lambda: self._graph(self._neighbours)  # noqa: E731
+        return balanced_leaves(self._metric, nodes, size, graph, self._rng)
+
+    def _tree(self, small_leaves: bool, neighbours: int) -> Tree:
+        if (key := (small_leaves, neighbours)) not in self._trees:
+            leaves = self._split(self._leaves, self._small_leaf) if small_leaves else self._leaves
+            votes = self._graph(neighbours).votes(leaves)
+            self._trees[key] = Tree(leaves, votes, lists.near_lists(votes))
+        return self._trees[key]
+
+    def _read(self, skeletonizer: Skeletonizer, groups: Groups, pairs: Array, held: int) -> Blocks:
+        size = 8 * int(groups.sizes[pairs].prod(axis=1).sum())
+        self._reserve(held + size, f"blocks of up to {groups.sizes.max()} rows")
+        return skeletonizer.read(groups, pairs)
+
+    @property
+    def _overhead(self) -> int:
+        return self._n * (BYTES_PER_INDEX + BYTES_PER_NEIGHBOUR * self._neighbours)
 
     def _reserve(self, size: int, purpose: str) -> None:
-        size += self._n * (BYTES_PER_INDEX + BYTES_PER_NEIGHBOUR * self._neighbours)
-        if size > self._memory:
+        if (size := size + self._overhead) > self._memory:
             raise MemoryError(
                 f"A does not compress within memory={format_bytes(self._memory)}: with {purpose} "
                 f"it needs at least {format_bytes(size)}. Raise tol or memory, set max_rank to "

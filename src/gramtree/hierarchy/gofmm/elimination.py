@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramtree.hierarchy.gofmm.blocks import Blocks, Level, join_siblings
+from gramtree.hierarchy.gofmm.blocks import Groups
 from gramtree.hierarchy.gofmm.fronts import (
     CholeskyPivot,
     Front,
@@ -27,13 +27,14 @@ class Elimination:
     """The factorisation of a nested form plus a diagonal `shift`, within `memory` bytes."""
 
     def __init__(self, form: Nested, shift: Array, memory: int) -> None:
-        self._plan = _plan_fronts(form.near, form.levels)
-        if (needed := _peak_bytes(self._plan, form.near)) > memory:
+        near = form.near_pairs()
+        self._plan = _plan_fronts(form, near)
+        if (needed := _peak_bytes(self._plan, near)) > memory:
             raise MemoryError(
                 f"The factor needs {format_bytes(needed)}, above memory={format_bytes(memory)}. "
                 "Raise memory, or compress with a larger tol or a smaller budget."
             )
-        self._pivots = _eliminate_all(self._plan, form.near, form.levels, shift)
+        self._pivots = _eliminate_all(self._plan, form, near, shift)
         self._all = [pivot for level in self._pivots for pivot in level]
         self.nbytes = sum(pivot.factor.nbytes + pivot.coupling.nbytes for pivot in self._all)
         self.positive_definite = all(isinstance(pivot, CholeskyPivot) for pivot in self._all)
@@ -57,18 +58,18 @@ class Elimination:
         return 2 * float(np.log(np.concatenate([p.factor.diagonal() for p in self._all])).sum())
 
 
-def _plan_fronts(near: Blocks, levels: list[Level]) -> list[list[Front]]:
-    """Each level's fronts, from the leaves up."""
-    n = sum(map(len, near.groups))
+def _plan_fronts(form: Nested, near: list[Array]) -> list[list[Front]]:
+    """Each level's fronts, from the leaves up. `near` has each level's near pairs."""
+    n = len(form)
     due, position = np.empty(n, np.intp), np.empty(n, np.intp)
-    plan, arriving, pairs = [], near.groups, near.pairs
-    delayed = [near.groups[0][:0]] * len(arriving)
-    for height, level in enumerate(levels):
+    plan, arriving = [], form.near.groups
+    delayed = Groups(arriving.indices[:0], np.zeros_like(arriving.sizes))
+    for height, ((bases, _), pairs) in enumerate(zip(form.levels, near, strict=True)):
         # Nodes i and j first share an ancestor as many levels up as i XOR j has bits.
         waits = np.zeros(len(arriving), np.intp)
         np.maximum.at(waits, pairs, np.frexp(pairs[:, :1] ^ pairs[:, 1:])[1])
-        fronts = []
-        for j, (skeleton, rest) in enumerate(zip(level.skeletons, level.rests, strict=True)):
+        fronts, coefficients = [], bases.coefficients()
+        for j, (skeleton, rest) in enumerate(zip(bases.skeletons, bases.rests, strict=True)):
             due[rest] = height + waits[j]
             later = due[delayed[j]] > height
             unknowns = np.concatenate([skeleton, delayed[j][later], rest, delayed[j][~later]])
@@ -76,20 +77,20 @@ def _plan_fronts(near: Blocks, levels: list[Level]) -> list[list[Front]]:
             kept = start + len(rest) if waits[j] else start
             position[arriving[j]] = np.arange(len(unknowns))
             span = slice(start, start + len(rest))
-            fronts.append(Front(unknowns, position[unknowns], kept, span, level.coefficients[j]))
+            fronts.append(Front(unknowns, position[unknowns], kept, span, coefficients[j]))
         plan.append(fronts)
-        arriving = join_siblings([front.unknowns[: front.kept] for front in fronts])
-        delayed = join_siblings([front.unknowns[front.rank : front.kept] for front in fronts])
-        pairs = pairs // 2
+        if len(fronts) > 1:
+            arriving = Groups.of(front.unknowns[: front.kept] for front in fronts).parents()
+            delayed = Groups.of(f.unknowns[f.rank : f.kept] for f in fronts).parents()
     return plan
 
 
-def _peak_bytes(plan: list[list[Front]], near: Blocks) -> int:
+def _peak_bytes(plan: list[list[Front]], near: list[Array]) -> int:
     """A bound on the memory that `_eliminate_all` takes."""
     factor = peak = below = 0
     for height, fronts in enumerate(plan):
         sizes, kept = np.array([(len(front.unknowns), front.kept) for front in fronts]).T
-        left = int(kept[np.unique(near.pairs >> height, axis=0)].prod(axis=1).sum())
+        left = int(kept[near[height]].prod(axis=1).sum())
         factor += int(sizes @ (sizes - kept))
         work = 3 * min(thread_count(), len(fronts)) * int(sizes.max()) ** 2
         peak, below = max(peak, factor + below + left + work), left
@@ -97,7 +98,7 @@ def _peak_bytes(plan: list[list[Front]], near: Blocks) -> int:
 
 
 def _eliminate_all(
-    plan: list[list[Front]], near: Blocks, levels: list[Level], shift: Array
+    plan: list[list[Front]], form: Nested, near: list[Array], shift: Array
 ) -> list[list[Pivot]]:
     """Each front's pivot, for the matrix with `shift` added to its diagonal."""
     pivots: list[list[Pivot]] = []
@@ -105,8 +106,8 @@ def _eliminate_all(
 
     def assemble(i: int, j: int) -> Array:
         if height:
-            return _merge(i, j, plan[height - 1], left, levels[height - 1].far.blocks)
-        return near.blocks[i, j]
+            return _merge(i, j, plan[height - 1], left, stored)
+        return stored[i, j] if (i, j) in stored else np.zeros((len(plan[0][i].unknowns),) * 2)
 
     def reduce(k: int) -> tuple[Pivot | None, Array]:
         i, j = pairs[k]
@@ -120,7 +121,8 @@ def _eliminate_all(
 
     with progress.task("Factorising", len(plan)) as advance:
         for height in range(len(plan)):
-            pairs = list(map(tuple, np.unique(near.pairs >> height, axis=0).tolist()))
+            pairs = list(map(tuple, near[height].tolist()))
+            stored = (form.levels[height - 1].far if height else form.near).by_pair()
             results = map_nodes(reduce, len(pairs), light=len(plan[height][0].unknowns) < 100)
             pivots.append([pivot for pivot, _ in results if pivot is not None])
             left = {pair: block for pair, (_, block) in zip(pairs, results, strict=True)}
@@ -137,7 +139,9 @@ def _merge(
     for down, across in np.ndindex(2, 2):
         a, b = 2 * i + down, 2 * j + across
         pair = min(a, b), max(a, b)
-        block = near[pair] if pair in near else far[pair]  # a far block spans the skeletons only
+        block = near.get(pair, far.get(pair))  # a far block spans the skeletons only
+        if block is None:
+            continue
         block = block if a <= b else block.T
         merged[tops[down] :, sides[across] :][: block.shape[0], : block.shape[1]] = block
     return merged

@@ -6,8 +6,8 @@ import numpy as np
 
 from gramtree.errors import NotPositiveDefiniteError
 from gramtree.hierarchy import factor
+from gramtree.hierarchy.factors.lowrank import LowRank, Woodbury
 from gramtree.hierarchy.gofmm.elimination import Elimination
-from gramtree.hierarchy.gofmm.lowrank import LowRank, Woodbury
 from gramtree.hierarchy.gofmm.symmetric import SymmetricOperator
 from gramtree.runtime.checks import Array, real_array, require_finite
 from gramtree.runtime.devices import moved

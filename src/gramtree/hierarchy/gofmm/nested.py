@@ -1,41 +1,61 @@
 """GOFMM's form of a matrix, and its product in four passes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from gramtree.hierarchy.gofmm.blocks import Blocks, Level, block_shapes, join_siblings
-from gramtree.hierarchy.nodes import is_light, map_nodes
+from gramtree.hierarchy.gofmm import passes
+from gramtree.hierarchy.gofmm.blocks import Bases, Blocks
+from gramtree.hierarchy.nodes import map_ranges
 from gramtree.runtime.checks import Array
-from gramtree.runtime.threads import parallel_map, spans
+from gramtree.runtime.threads import parallel_map, serial_blas, spans
+
+
+class Level(NamedTuple):
+    """The bases of the nodes of one depth, and the blocks between the skeletons of far ones."""
+
+    bases: Bases
+    far: Blocks
 
 
 @dataclass(frozen=True)
 class Nested:
-    """Exact blocks between near leaves, and blocks with nested bases between far nodes."""
+    """Exact blocks between near leaves, and blocks with nested bases between far nodes.
+
+    Entries that no block covers are zero.
+    """
 
     near: Blocks  # its groups are the leaves
     levels: list[Level]  # from the leaves up to the root, whose skeleton is empty
 
     def __len__(self) -> int:
-        return sum(map(len, self.near.groups))
+        return len(self.near.groups.indices)
 
     @property
     def nbytes(self) -> int:
-        near = *self.near.groups, self.near.pairs, self.near.values
-        return sum(array.nbytes for array in near) + sum(level.nbytes for level in self.levels)
+        return self.near.nbytes + sum(part.nbytes for level in self.levels for part in level)
 
     @property
     def ranks(self) -> list[Array]:
-        return [np.array(list(map(len, level.skeletons))) for level in self.levels[:-1]]
+        return [level.bases.skeletons.sizes.copy() for level in self.levels[:-1]]
+
+    def near_pairs(self) -> list[Array]:
+        """By height, the nodes i ≤ j that are the same or have a block between their parts."""
+        lists, below = [], self.near.pairs
+        for bases, far in self.levels:
+            own = np.arange(len(bases.skeletons))
+            keys = np.union1d(below[:, 0] * len(own) + below[:, 1], own * len(own) + own)
+            lists.append(np.column_stack(np.divmod(keys, len(own))))
+            below = np.vstack([lists[-1], far.pairs]) // 2
+        return lists
 
     def blocks(self) -> Array:
-        edges = np.cumsum([0, *map(len, self.near.groups)])
+        edges = self.near.groups.bounds
         lists = [(0, self.near.pairs, np.full(len(self.near.pairs), -1))]
-        for height, level in enumerate(self.levels):
-            ranks = block_shapes(level.skeletons, level.far.pairs).min(axis=1)
-            lists.append((height, level.far.pairs, ranks))
+        for height, (_, far) in enumerate(self.levels):
+            lists.append((height, far.pairs, far.groups.sizes[far.pairs].min(axis=1)))
         upper = np.vstack(
             [
                 np.column_stack([edges[(pairs[:, [0, 0, 1, 1]] + [0, 1, 0, 1]) << height], ranks])
@@ -47,27 +67,27 @@ class Nested:
     def to_dense(self) -> Array:
         """Blocks are placed in the tree's order, far ones from their nodes' whole bases."""
         leaves = self.near.groups
-        edges, order = np.cumsum([0, *map(len, leaves)]), np.concatenate(leaves)
-        dense, position = np.empty((len(order),) * 2), np.empty_like(order)
+        edges, order = leaves.bounds, leaves.indices
+        dense, position = np.zeros((len(order),) * 2), np.empty_like(order)
 
         def put(pair: tuple[int, int], height: int, block: Array) -> None:
             rows, cols = (slice(edges[k << height], edges[k + 1 << height]) for k in pair)
             dense[rows, cols], dense[cols, rows] = block, block.T
 
-        for (i, j), block in self.near.blocks.items():
+        for (i, j), block in self.near.by_pair().items():
             put((i, j), 0, block if i != j else (block + block.T) / 2)
-        candidates, bases = leaves, (np.eye(len(leaf)) for leaf in leaves)
-        for height, level in enumerate(self.levels[:-1]):
+        candidates, below = leaves, (np.eye(len(leaf)) for leaf in leaves)
+        for height, (bases, far) in enumerate(self.levels[:-1]):
             own = []
             for held, basis, skeleton, rest, T in zip(
-                candidates, bases, level.skeletons, level.rests, level.coefficients, strict=True
+                candidates, below, bases.skeletons, bases.rests, bases.coefficients(), strict=True
             ):
                 position[held] = np.arange(len(held))
                 own.append(basis[:, position[skeleton]] + basis[:, position[rest]] @ T)
-            for (i, j), block in level.far.blocks.items():
+            for (i, j), block in far.by_pair().items():
                 put((i, j), height, own[i] @ block @ own[j].T)
-            candidates = join_siblings(level.skeletons)
-            bases = (block_diag(a, b) for a, b in zip(own[::2], own[1::2], strict=True))
+            candidates = bases.skeletons.parents()
+            below = (block_diag(a, b) for a, b in zip(own[::2], own[1::2], strict=True))
         back = np.argsort(order)
         result = np.empty_like(dense)
         parallel_map(
@@ -76,44 +96,24 @@ class Nested:
         return result
 
     def multiply(self, W: Array) -> Array:
-        """K̃·W, overwriting W: weights go up, cross the far blocks, come down, and meet the near."""
-        leaves = self.near.groups
-        result = np.empty_like(W)
-        parts = [W[leaf] for leaf in leaves]
-        weights = [_ascend(level, W) for level in self.levels]
-        for level in reversed(self.levels):
-            _descend(level, weights.pop(), result)
+        """K̃·W: weights go up, cross the far blocks, come down, and meet the near blocks."""
+        W, order = np.ascontiguousarray(W, np.float64), self.near.groups.indices
+        if W.ndim != 2 or len(W) != len(order):
+            raise ValueError(f"W must have shape ({len(order)}, k), not {W.shape}")
+        weights = [X := np.empty_like(W)]
+        with serial_blas:
+            map_ranges(lambda a, b: passes.gather(W, order[a:b], X[a:b]), len(W), 16 * len(W), W)
+            for bases, _ in self.levels:
+                weights.append(bases.ascend(weights[-1]))
+            Y = weights.pop()
+            for (bases, _), blocks in zip(self.levels[::-1], self._between_candidates, strict=True):
+                above, Y = Y, np.empty_like(weights[-1])
+                bases.descend(above, Y)
+                blocks.multiply(weights.pop(), Y)
+            map_ranges(lambda a, b: passes.scatter(Y[a:b], order[a:b], X), len(W), 16 * len(W), W)
+        return X
 
-        def add_near(j: int) -> None:
-            result[leaves[j]] += self.near.row_product(j, parts)
-
-        map_nodes(add_near, len(leaves), is_light(self.near.values.size / len(leaves), W))
-        return result
-
-
-def _ascend(level: Level, W: Array) -> list[Array]:
-    """Each node's skeleton weights, which also replace the skeleton's rows of W."""
-
-    def gather(j: int) -> Array:
-        weights = level.coefficients[j].T @ W[level.rests[j]]
-        weights += W[level.skeletons[j]]
-        W[level.skeletons[j]] = weights
-        return weights
-
-    return map_nodes(gather, len(level.skeletons), _light(level, W))
-
-
-def _descend(level: Level, weights: list[Array], result: Array) -> None:
-    """Add the far field to each skeleton's rows of `result`, and interpolate the rest's."""
-
-    def scatter(j: int) -> None:
-        potentials = level.far.row_product(j, weights)
-        potentials += result[level.skeletons[j]]
-        result[level.skeletons[j]] = potentials
-        result[level.rests[j]] = level.coefficients[j] @ potentials
-
-    map_nodes(scatter, len(level.skeletons), _light(level, result))
-
-
-def _light(level: Level, W: Array) -> bool:
-    return is_light(level.coefficients[0].size + level.far.values.size / len(level.rests), W)
+    @property
+    def _between_candidates(self) -> list[Blocks]:
+        """For each level from the root down, the blocks of the level below it."""
+        return [self.near, *(far for _, far in self.levels[:-1])][::-1]

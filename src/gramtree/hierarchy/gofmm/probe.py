@@ -1,60 +1,114 @@
-"""Estimates of a matrix's norm and of an approximation's error, from a sample of exact rows."""
+"""A matrix's norm, and an approximation's error: against every entry, or a sample of rows."""
+
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.gofmm.lowrank import LowRank
-from gramtree.hierarchy.gofmm.nested import Nested
-from gramtree.hierarchy.gofmm.sampling import systematic_sample
+from gramtree.hierarchy.gofmm.thinning import systematic_sample
 from gramtree.hierarchy.nodes import map_nodes
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import spans
 
+CHECKS = ("auto", "exact", "sampled")
 ROWS = 256
 VECTORS, SUMS = 8, 4
 HEAVY = 2  # a column with this many times the error that a sampled row stands for is read too
+WORST, MOST_WORST = 10, 1024  # rows with ten times their share of the error allowed are named
+# Every entry of a function is evaluated if they are this few, or this many times those read so far.
+AFFORDABLE_ENTRIES, AFFORDABLE_TIMES = 2**28, 3
+
+
+class Form(Protocol):
+    def multiply(self, W: Array) -> Array: ...
+
+
+class Measurement(NamedTuple):
+    """An approximation's error ‖K̃W − KW‖ / ‖KW‖.
+
+    Attributes:
+        sampled: whether it is an estimate from some rows.
+        worst_rows: those with far more than their share of the error.
+        spread: the error of the other rows.
+    """
+
+    error: float
+    sampled: bool
+    worst_rows: Array
+    spread: float
 
 
 class Probe:
-    """Some rows of K·W for Gaussian W. Reads about 256·n entries, once.
+    """K·W for random signs W. It reads about 256 rows at once, and the others if `check` says so.
 
     Attributes:
-        norm: the estimate of ‖K‖_F, times the metric's scale.
+        norm: the estimate of ‖K‖_F, times the metric's scale. It is the expected value of ‖KW‖ for
+            one column, which W would make noisy.
     """
 
-    def __init__(self, metric: Metric, rng: np.random.Generator) -> None:
-        n = metric.matrix.n
+    def __init__(self, metric: Metric, check: str, rng: np.random.Generator) -> None:
+        if check not in CHECKS:
+            raise ValueError(f"check must be 'auto', 'exact' or 'sampled', not {check!r}")
+        matrix, n = metric.matrix, metric.matrix.n
+        self._metric, self._check, self._entries_before = metric, check, matrix.entries
         order = rng.permutation(n)
         diagonal = metric.diagonal[order]
         # A row's norm may grow as its diagonal entry does, and a few such rows may outweigh all.
         chances = np.minimum(ROWS * (0.75 / n + 0.25 * diagonal**2 / (diagonal**2).sum()), 1)
         taken = systematic_sample(chances, rng.random())
         self._rows, self._weights = order[taken], 1 / chances[taken]
-        self._metric = metric
         # Beside W stand random sums of the sampled rows, which show the columns with most error.
         self._vectors = np.zeros((n, VECTORS + SUMS))
-        self._vectors[:, :VECTORS] = rng.standard_normal((n, VECTORS))
+        self._vectors[:, :VECTORS] = rng.integers(2, size=(n, VECTORS), dtype=np.int8) * 2 - 1
         self._vectors[self._rows, VECTORS:] = rng.standard_normal((len(taken), SUMS))
-        self._exact, squares, self._sums = self._read(self._rows)
+        self._products, squares, self._sums = self._read(self._rows)
         self.norm = float(np.sqrt(self._weights @ squares))
 
-    def error(self, form: LowRank | Nested) -> float:
-        """‖K̃W − KW‖ / ‖KW‖, with the denominator's expected value, which W would make noisy.
+    def measure(self, form: Form, tol: float) -> Measurement:
+        """The error of `form`, which aims at `tol`."""
+        n, sampled = len(self._vectors), self._sampled()
+        if sampled:
+            rows, squares, others = self._sampled_squares(form)
+        else:
+            errors = form.multiply(self._vectors[:, :VECTORS]) * self._metric.scale - self._exact
+            rows, squares, others = np.arange(n), np.square(errors).mean(axis=1), 0.0
+        worst = np.flatnonzero(squares > WORST * (tol * self.norm) ** 2 / n)
+        worst = worst[np.argsort(-squares[worst], kind="stable")[:MOST_WORST]]
+        totals = others + np.array([squares.sum(), np.delete(squares, worst).sum()])
+        error, spread = (np.sqrt(totals) / (self.norm or 1)).tolist()
+        return Measurement(error, sampled and len(self._rows) < n, rows[worst], spread)
+
+    def _sampled(self) -> bool:
+        matrix = self._metric.matrix
+        if self._check != "auto":
+            return self._check == "sampled"
+        read = matrix.entries - self._entries_before
+        affordable = max(AFFORDABLE_ENTRIES, AFFORDABLE_TIMES * read)
+        return not matrix.stored and matrix.n**2 / 2 > affordable
+
+    @cached_property
+    def _exact(self) -> Array:
+        matrix = self._metric.matrix
+        W = self._vectors[:, :VECTORS]
+        return matrix.product(W, mirror=matrix.symmetric) * self._metric.scale
+
+    def _sampled_squares(self, form: Form) -> tuple[Array, Array, float]:
+        """Rows that stand out, their squared errors, and the estimated sum of the others'.
 
         An error that lies in a few columns lies in those rows too, which the sample may lack.
         """
-        products = form.multiply(self._vectors.copy())
+        products = form.multiply(self._vectors)
         products *= self._metric.scale
 
         def squares(rows: Array, exact: Array) -> Array:
             return np.square(products[rows, :VECTORS] - exact).mean(axis=1)
 
         by_column = np.square(products[:, VECTORS:] - self._sums).sum(axis=1)
-        heavy = np.flatnonzero(by_column > HEAVY * max(1 / ROWS, 1 / len(form)) * by_column.sum())
-        total = (self._weights * ~np.isin(self._rows, heavy)) @ squares(self._rows, self._exact)
-        if len(heavy):
-            total += squares(heavy, self._read(heavy)[0]).sum()
-        return float(np.sqrt(total)) / (self.norm or 1)
+        share = max(1 / ROWS, 1 / len(products))
+        heavy = np.flatnonzero(by_column > HEAVY * share * by_column.sum())
+        others = (self._weights * ~np.isin(self._rows, heavy)) @ squares(self._rows, self._products)
+        return heavy, squares(heavy, self._read(heavy)[0]) if len(heavy) else np.zeros(0), others
 
     def _read(self, rows: Array) -> tuple[Array, Array, Array]:
         """For the block T of these rows: T·W, its rows' squared lengths, and their random sums."""

@@ -1,162 +1,231 @@
 """Neighbour-aware samples of the columns against which a node is compressed.
 
-What a skeleton misses lies mostly in the columns next to the node, but for a smooth kernel in the
-distant bulk. So a sample takes the node's neighbours outright, and draws the rest from strata: the
-adjacent nodes, then ever larger nodes at ever greater distance. Each column carries the weight that
-makes sums of squares over the sample unbiased.
+What a skeleton misses lies mostly in the columns next to the node's near field, but for a smooth
+kernel in the distant bulk. So a sample takes the node's neighbours outright, and draws the rest
+from strata: the nodes around the near field, then ever larger nodes at ever greater distance. Each
+column carries the weight that makes sums of squares over the sample unbiased.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from gramtree.hierarchy.gofmm import lists
-from gramtree.hierarchy.neighbours import Neighbours
-from gramtree.runtime import blas
+from gramtree.hierarchy.gofmm.blocks import Groups
+from gramtree.hierarchy.gofmm.graph import Graph
 from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import compiled
 
-CERTAIN = 0.1  # the share of a sample that neighbours may take
-HOPS = 2  # from a node's lonely neighbours to theirs
-POWER = 0.5  # of the leverage scores, which a glimpse exaggerates
-DEFENCE = 0.2  # the share of a thinned sample that is drawn evenly, for what the glimpse misses
+NEIGHBOUR_SHARE = 0.1  # of a sample, for neighbours whose entries fall off slowly
+HOPS = 3  # along links, from a node to columns whose entries fall off fast
+SURROUNDING = 6  # the nodes around a near field are drawn whole, up to so many times the count
+_FREE, _SEEN, _TAKEN, _NEAR, _NEAR_SEEN = range(5)
 
 
 class Sample(NamedTuple):
-    """Sorted columns, how many each stands for, and which are neighbours."""
+    """Columns, and how many each stands for. The first `certain` must stay in the sample."""
 
     columns: Array
     weights: Array
-    certain: Array
-
-    def thinned(self, glimpse: Array, noise: float, count: float, offset: float) -> "Sample":
-        """About `count` of the columns, favouring those unlike the others.
-
-        That is judged by ridge leverage scores in `glimpse`, a few rows of the weighted block, in
-        which a squared norm of `noise` does not matter.
-        """
-        gram = glimpse @ glimpse.T
-        gram.flat[:: len(gram) + 1] += noise + 1e-13 * gram.trace() + 1e-300
-        blas.potrf(gram)
-        blas.trsm(gram, glimpse)
-        scores = np.einsum("ij,ij->j", glimpse, glimpse) ** POWER + 1e-30
-        scores[self.certain] = np.inf
-        count = min(max(count, self.certain.sum() + count / 2), len(scores))
-        chances = np.maximum(_chances(scores, count), DEFENCE * count / len(scores))
-        kept = systematic_sample(chances, offset)
-        return Sample(self.columns[kept], self.weights[kept] / chances[kept], self.certain[kept])
+    certain: int
 
 
-def systematic_sample(chances: Array, offset: float) -> Array:
-    """Positions drawn with the given chances, and spread evenly. `offset` is uniform on [0, 1)."""
-    return np.flatnonzero(np.diff(np.floor(np.cumsum(np.append(offset, chances)))))
-
-
-def _chances(scores: Array, count: float) -> Array:
-    """min(1, c·scores), with c such that they add up to `count`."""
-    ordered = np.sort(scores)
-    ordered = ordered[np.isfinite(ordered)]
-    draws = count - np.arange(len(scores))[::-1][: len(ordered)]  # if all above are certain
-    return np.minimum(scores * (draws / np.cumsum(ordered)).max(initial=1e-300), 1)
-
-
-class Surroundings:
-    """What lies around each node of a tree, as the neighbours tell it.
+class Strata:
+    """For each node of a tree, the nodes that are near it and the strata that cover the others.
 
     Attributes:
-        touched: (leaves, n) counts of the neighbour relations between leaves and outside indices.
-        votes: the same counts between leaves.
-        adjacent: by depth, the same counts between nodes.
-        rings: by depth and node, (2, strata) ranges of leaves that cover all it is not adjacent to.
+        near: by depth, the near lists.
+        around: by depth, lists that hold the near nodes and those next to them, with their votes.
+        beyond: the far lists that follow from `around`. Those of a node and its ancestors cover
+            all that is not around it. Node j at depth d has row 2ᵈ + j, and lists nodes of depth d.
     """
 
-    def __init__(self, leaves: list[Array], neighbours: Neighbours) -> None:
-        n, count = len(neighbours.nearest), len(leaves)
-        self.neighbours = neighbours
-        own, outside = lists.crossing_links(leaves, neighbours.nearest)
-        self.touched = lists.count_pairs(own, outside, (count, n))
-        self.votes = lists.count_pairs(own, lists.owners(leaves, n)[outside], (count, count))
-        self.adjacent = lists.near_lists(self.votes)
-        self.rings = [[np.empty((2, 0), np.intp)]]
-        for far in lists.far_lists(self.adjacent)[1:]:
-            ranges = np.stack([far.indices, far.indices + 1]) * (count // far.shape[0])
-            inherited = self.rings[-1]
-            self.rings.append(
-                [
-                    np.concatenate([inherited[j // 2], ranges[:, lists.listed(far, j)]], axis=1)
-                    for j in range(far.shape[0])
-                ]
-            )
+    def __init__(self, near: list[sparse.csr_array], around: list[sparse.csr_array]) -> None:
+        self.near, self.around = near, around
+        self.has_near_field = near[-1].nnz > near[-1].shape[0]
+        beyond = [np.empty((0, 2), np.intp)]
+        for depth, pairs in enumerate(itertools.pairwise(map(lists.all_pairs, self.around)), 1):
+            beyond.append(lists.far_pairs(*pairs, 2**depth) + np.array([2**depth, 0]))
+        rows, cols = np.vstack(beyond).T
+        self.beyond = lists.count_pairs(rows, cols, 2 ** len(near))
 
 
 class ColumnSampler:
-    """Draws from the indices that the nodes of one depth still hold."""
+    """Draws from the indices that the nodes of one depth still hold.
 
-    def __init__(self, around: Surroundings, candidates: list[Array]) -> None:
+    `pinned` indices are in every sample that can hold them.
+    """
+
+    def __init__(self, graph: Graph, strata: Strata, candidates: Groups, pinned: Array) -> None:
         depth = len(candidates).bit_length() - 1
-        self._touched, self._graph = around.touched, around.neighbours
-        self._adjacent = around.adjacent[depth]
-        self._rings = around.rings[depth]
-        self._leaves_each = around.touched.shape[0] // len(candidates)
-        self._active = np.concatenate(candidates)
-        self._bounds = np.cumsum([0, *map(len, candidates)])
-        self._owner = lists.owners(candidates, around.touched.shape[1])
+        self._graph, self._candidates, self._beyond = graph, candidates, strata.beyond
+        self._near, self._around = strata.near[depth], strata.around[depth]
+        self._place = np.full(len(graph.short_range), -1, np.int32)
+        self._place[candidates.indices] = np.arange(len(candidates.indices))
+        self._pinned = pinned[self._place[pinned] >= 0]
+        # For each node, how many columns are not near it.
+        self.available = len(candidates.indices) - self._near.sign() @ candidates.sizes
 
-    def available(self, near: Array) -> int:
-        """How many columns lie outside the nodes `near`."""
-        return len(self._active) - int((self._bounds[near + 1] - self._bounds[near]).sum())
-
-    def draw(self, node: int, near: Array, count: float, offset: float) -> Sample:
-        """About `count` columns outside the nodes `near`.
+    def draw(self, node: int, count: float, offset: float) -> Sample:
+        """About `count` columns that are not near the node, or more if it has a near field.
 
         `offset`, uniform on [0, 1), is all the chance that a systematic sample needs.
         """
-        outside = np.ones(len(self._bounds), bool)
-        outside[near] = outside[-1] = False  # the last stands for the owner −1
-        certain = self._neighbours(node, outside, int(min(count, len(self._active))))
-        if count >= self.available(near):
-            drawn = self._active[outside[self._owner[self._active]]]
-            weights = np.ones(len(drawn))
-        else:
-            drawn, weights = self._stratified(node, outside, int(count * (1 - CERTAIN)), offset)
-        columns, first = np.unique(np.concatenate([certain, drawn]), return_index=True)
-        weights = np.concatenate([np.ones(len(certain)), weights])[first]
-        return Sample(columns, weights, first < len(certain))
+        graph, (active, bounds) = self._graph, (self._candidates.indices, self._candidates.bounds)
+        near = self._near.indices[lists.listed(self._near, node)]
+        count = int(min(count, len(active)))
+        marks = np.zeros(len(self._place), np.uint8)
+        _mark_near(active, bounds, near, marks)
+        room = (len(active), 1) if graph.complete else (count, HOPS)
+        linked = graph.starts, graph.links, graph.short_range, self._place, marks
+        certain = _linked(self._candidates[node], self._pinned, *room, *linked)
+        if graph.complete:
+            return Sample(certain, np.ones(len(certain)), len(certain))
+        span = lists.listed(self._around, node)
+        around = self._around.indices[span], self._around.data[span]
+        beyond = self._beyond.indptr, self._beyond.indices
+        starts, sizes, votes = _strata(node, bounds, *around, *beyond, active, marks)
+        quotas = _quotas(sizes, votes, count, len(near) > 1)
+        columns, weights = _drawn(certain, starts, sizes, quotas, offset, active, marks)
+        return Sample(columns, weights, len(certain))
 
-    def _neighbours(self, node: int, outside: Array, count: int) -> Array:
-        """The outside indices that a sample of `count` must hold.
 
-        They are those with most neighbour relations to the node, and all around its lonely
-        neighbours. A narrow kernel has its weight in single entries there, which draws would miss.
-        """
-        ends = self._touched.indptr[[node * self._leaves_each, (node + 1) * self._leaves_each]]
-        indices, counts = self._touched.indices[slice(*ends)], self._touched.data[slice(*ends)]
-        indices, inverse = np.unique(indices, return_inverse=True)
-        indices = indices[np.argsort(-np.bincount(inverse, counts), kind="stable")]
-        most_related = indices[outside[self._owner[indices]]][: int(CERTAIN * count)]
-        halo = indices[self._graph.lonely[indices]]
-        for _ in range(HOPS if len(halo) else 0):
-            if np.count_nonzero(outside[self._owner[halo]]) < count:
-                halo = np.append(halo, np.setdiff1d(self._graph.nearest[halo], halo))
-        return np.union1d(most_related, halo[outside[self._owner[halo]]][:count])
+@compiled
+def _mark_near(active: Array, bounds: Array, near: Array, marks: Array) -> None:
+    for j in near:
+        for k in range(bounds[j], bounds[j + 1]):
+            marks[active[k]] = _NEAR
 
-    def _stratified(
-        self, node: int, outside: Array, count: int, offset: float
-    ) -> tuple[Array, Array]:
-        """A third of the draws go by a stratum's size, a third by its votes, a third evenly."""
-        span = lists.listed(self._adjacent, node)
-        wanted = outside[self._adjacent.indices[span]]
-        adjacent, votes = self._adjacent.indices[span][wanted], self._adjacent.data[span][wanted]
-        ranges = [[adjacent, adjacent + 1], self._rings[node] // self._leaves_each]
-        starts, stops = self._bounds[np.concatenate(ranges, axis=1)]
-        sizes = stops - starts
-        shares = sizes / sizes.sum() + 1 / len(sizes)
-        shares[: len(votes)] += votes / max(votes.sum(), 1)
-        quotas = np.minimum(shares * (count / shares.sum()), sizes)
-        room = sizes - quotas
-        quotas += room * ((count - quotas.sum()) / room.sum())
-        ends = np.cumsum(quotas)
-        marks = np.arange(offset, ends[-1])
-        strata = np.searchsorted(ends[:-1], marks, side="right")
-        spacing = sizes[strata] / quotas[strata]
-        places = (stops[strata] - (ends[strata] - marks) * spacing).astype(np.intp)
-        return self._active[places.clip(starts[strata], stops[strata] - 1)], spacing
+
+@compiled
+def _linked(
+    rows: Array,
+    pinned: Array,
+    room: int,
+    hops: int,
+    starts: Array,
+    links: Array,
+    short_range: Array,
+    place: Array,
+    marks: Array,
+) -> Array:
+    """The columns that a sample must hold: the pinned ones, and up to `room` linked to `rows`.
+
+    A narrow kernel has its weight in single entries a few links away, which draws would miss.
+    """
+    taken, count = np.empty(len(pinned) + room, np.intp), 0
+    for j in pinned:
+        if marks[j] == _FREE:
+            taken[count], marks[j] = j, _TAKEN
+            count += 1
+    queue, tail, head = np.empty(len(rows) + 8 * room, np.intp), len(rows), 0
+    for k in range(len(rows)):
+        queue[k], marks[rows[k]] = rows[k], _NEAR_SEEN
+    spare, limit = int(NEIGHBOUR_SHARE * room), count + room
+    for hop in range(hops):
+        for i in queue[head:tail]:
+            head += 1
+            for k in range(starts[i], starts[i + 1]):
+                j = links[k]
+                mark = marks[j]
+                if mark != _FREE and mark != _NEAR:
+                    continue
+                marks[j] += 1
+                urgent = short_range[j] or short_range[i]
+                if urgent and hop + 1 < hops and tail < len(queue):
+                    queue[tail] = j
+                    tail += 1
+                if mark == _FREE and place[j] >= 0 and count < limit and (urgent or spare > 0):
+                    taken[count], marks[j] = j, _TAKEN
+                    count += 1
+                    spare -= not urgent
+    return taken[:count]
+
+
+@compiled
+def _strata(
+    node: int,
+    bounds: Array,
+    around: Array,
+    closeness: Array,
+    starts: Array,
+    beyond: Array,
+    active: Array,
+    marks: Array,
+) -> tuple[Array, Array, Array]:
+    """Each stratum's start and size among the active indices, and its votes if it is around."""
+    row, most = len(bounds) - 1 + node, len(around)
+    for height in range(64):
+        most += starts[(row >> height) + 1] - starts[row >> height]
+    first, sizes, votes, count = np.empty(most, np.intp), np.empty(most, np.intp), np.zeros(most), 0
+    for k, j in enumerate(around):
+        if bounds[j] < bounds[j + 1] and marks[active[bounds[j]]] < _NEAR:
+            first[count], sizes[count] = bounds[j], bounds[j + 1] - bounds[j]
+            votes[count] = closeness[k]
+            count += 1
+    for height in range(64):
+        for j in beyond[starts[row >> height] : starts[(row >> height) + 1]]:
+            first[count] = bounds[j << height]
+            sizes[count] = bounds[j + 1 << height] - first[count]
+            count += sizes[count] > 0
+    return first[:count], sizes[:count], votes[:count]
+
+
+@compiled
+def _quotas(sizes: Array, votes: Array, count: int, has_near_field: bool) -> Array:
+    """A third of the draws go by a stratum's size, a third by its votes, a third evenly.
+
+    The strata around a near field enclose the node and screen it from the rest, and get more.
+    """
+    quotas, total, all_votes = np.empty(len(sizes)), 0.0, 0.0
+    for k in range(len(sizes)):
+        total, all_votes = total + sizes[k], all_votes + votes[k]
+    left = wanted = min(count, total)
+    for k in range(len(sizes)):
+        share = sizes[k] / total + 1 / len(sizes) + votes[k] / max(all_votes, 1)
+        quotas[k] = min(wanted * share / 3, sizes[k])
+        left -= quotas[k]
+    for k in range(len(sizes)):
+        topped_up = quotas[k] + (sizes[k] - quotas[k]) * left / max(total - wanted + left, 1e-9)
+        quotas[k] = sizes[k] if wanted == total else topped_up
+    density = 1.0 if has_near_field else 0.0  # the share of a stratum that one vote draws
+    while density > 1e-3:
+        drawn = 0.0
+        for k in range(len(sizes)):
+            drawn += sizes[k] * min(density * votes[k], 1)
+        if drawn <= SURROUNDING * count:
+            break
+        density *= 0.8
+    for k in range(len(sizes)):
+        quotas[k] = max(quotas[k], sizes[k] * min(density * votes[k], 1))
+    return quotas
+
+
+@compiled
+def _drawn(
+    certain: Array,
+    starts: Array,
+    sizes: Array,
+    quotas: Array,
+    offset: float,
+    active: Array,
+    marks: Array,
+) -> tuple[Array, Array]:
+    """The certain columns, then a systematic sample of the strata's others, with their weights."""
+    most = len(certain) + 1
+    for quota in quotas:
+        most += int(quota) + 1
+    columns, weights, count = np.empty(most, np.intp), np.ones(most), len(certain)
+    for k in range(count):
+        columns[k] = certain[k]
+    for k in range(len(quotas)):
+        spacing = sizes[k] / quotas[k]
+        while offset < quotas[k]:
+            j = active[starts[k] + min(int(offset * spacing), sizes[k] - 1)]
+            columns[count], weights[count] = j, spacing
+            count += marks[j] != _TAKEN
+            offset += 1
+        offset -= quotas[k]
+    return columns[:count], weights[:count]

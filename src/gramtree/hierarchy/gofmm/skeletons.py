@@ -3,32 +3,38 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from gramtree.hierarchy.distances import Metric
-from gramtree.hierarchy.gofmm import lists
+from gramtree.hierarchy.gofmm import thinning
+from gramtree.hierarchy.gofmm.blocks import Bases, Blocks, Groups
+from gramtree.hierarchy.gofmm.graph import Graph
 from gramtree.hierarchy.gofmm.interpolation import Interpolation, interpolate
-from gramtree.hierarchy.gofmm.sampling import ColumnSampler, Sample, Surroundings
+from gramtree.hierarchy.gofmm.sampling import ColumnSampler, Sample, Strata
 from gramtree.hierarchy.nodes import map_nodes
 from gramtree.runtime.checks import Array
-from gramtree.runtime.threads import thread_count
+from gramtree.runtime.jit import compiled
+from gramtree.runtime.threads import serial_blas, thread_count
 
 EXTRA_COLUMNS = 48
-OPTIMISM = 3  # how much smaller a squared error is on the sample fitted than on all columns
-LIGHT_FLOPS = 5e6
+OVERFIT = 3  # how much smaller a squared error is on the sample fitted than on all columns
+LIGHT_FLOPS = 5e5
 POOL = 4  # columns drawn for each that is kept
-GLIMPSE = 48  # rows above which a glimpse of the pool costs less than it saves
-STEP = 8  # rows for each that is glimpsed
+THINNED_ABOVE = 48  # rows above which thinning the pool costs less than it saves
+STEP = 8  # every eighth row scores the pool's columns
+SPREAD_ROWS = 12  # or beside a near field, where the pool is far larger, so many at the extremes
+PILOTS, NEARLY_ALL = 8, 0.88  # nodes that are tried first, and the share of their rows
 SKETCH = 12  # random vectors that measure the bases' column norms
+DROPPED_SHARE = 0.5  # of a level's allowance, for blocks that are so small that they are left out
 
 
 @dataclass(frozen=True)
-class Effort:
-    """How hard one attempt tries."""
+class Target:
+    """What one attempt aims at, and how it samples."""
 
     allowed: float  # the squared Frobenius error of the whole scaled matrix
     oversampling: float  # sampled columns for each row that a skeleton may have
     max_rank: int
+    pinned: Array  # columns that every sample holds
 
     def columns(self, rank: float) -> float:
         return self.oversampling * max(min(rank, self.max_rank), 1) + EXTRA_COLUMNS
@@ -42,95 +48,176 @@ class Skeletonizer:
     error then measures the error in the whole matrix.
 
     Attributes:
-        stuck: whether `max_rank` stopped any node short of its target.
+        capped: whether `max_rank` stopped any node short of its target.
     """
 
     def __init__(
-        self, metric: Metric, around: Surroundings, effort: Effort, rng: np.random.Generator
+        self, metric: Metric, graph: Graph, target: Target, rng: np.random.Generator
     ) -> None:
-        self._metric, self._around, self._effort, self._rng = metric, around, effort, rng
-        self._depth = len(around.adjacent) - 1
+        self._metric, self._graph, self._target, self._rng = metric, graph, target, rng
         self._spent = 0.0
-        self._sketch = rng.choice([-1.0, 1.0], (metric.matrix.n, SKETCH))
+        self._sketch = rng.integers(2, size=(metric.matrix.n, SKETCH), dtype=np.int8) * 2.0 - 1
         self._norms = np.ones(metric.matrix.n)
-        self.stuck = False
+        self.capped = False
 
     @property
     def seen_error(self) -> float:
         """A low estimate of the scaled matrix's Frobenius error, from the columns fitted so far."""
-        return float(np.sqrt(self._spent / OPTIMISM))
+        return float(np.sqrt(self._spent / OVERFIT))
 
-    def work_space(self, candidates: list[Array]) -> int:
+    def work_space(self, candidates: Groups) -> int:
         """A bound on the bytes that `choose` takes, its result included."""
-        sizes = np.array(list(map(len, candidates)))
-        rows = int(sizes.max())
-        widening = POOL + 1 if self._around.neighbours.lonely.any() else 1.25
-        columns = min(widening * self._effort.columns(rows), sizes.sum() - rows)
+        sizes, rows = candidates.sizes, int(candidates.sizes.max())
+        widening = POOL + 1 if self._graph.short_range.any() else 1.25
+        columns = widening * self._target.columns(rows) + len(self._target.pinned)
+        columns = min(columns, sizes.sum() - rows)
         one_node = rows * (2 * columns + 3 * rows) if columns else 0
-        ranks = np.minimum(sizes // 2, self._effort.max_rank)
-        return int(8 * (min(thread_count(), len(sizes)) * one_node + ranks @ (sizes - ranks)))
+        ranks = np.minimum(sizes // 2, self._target.max_rank)
+        coefficients = ranks @ (sizes - ranks)
+        return int(
+            8 * max(min(thread_count(), len(sizes)) * one_node, coefficients) + 8 * coefficients
+        )
 
-    def choose(self, candidates: list[Array], near: sparse.csr_array) -> list[Interpolation]:
-        """Divide each node's `candidates` into a skeleton and a rest, for all it is not near."""
-        count = len(candidates)
-        depth = count.bit_length() - 1
-        unspent = self._effort.allowed - self._spent
-        share = max(unspent / max(depth, 1), self._effort.allowed / max(self._depth, 1))
-        allowed = share / (2 * count)  # each error stands on both sides of the diagonal
-        sampler = ColumnSampler(self._around, candidates)
-        offsets = self._rng.random((count, 2))
+    def read(self, groups: Groups, pairs: Array) -> Blocks:
+        """The blocks between the leaves or the latest skeletons, less those that do not matter."""
+        allowed = DROPPED_SHARE * self._share(groups) / (2 * len(pairs) or 1)
+        dropped = []
+
+        def wanted(strip: Array, rows: Array, cols: Array, starts: Array) -> Array:
+            weights = np.square(self._norms[cols])
+            scaled = strip if self._metric.scale in (0.5, 1) else strip * self._metric.scale
+            squares = np.einsum("ij,ij,j->i", scaled, scaled, weights)
+            squares = np.add.reduceat(squares * np.square(self._norms[rows]), starts)
+            squares *= self._metric.scale**2 if scaled is strip else 1
+            dropped.append(squares[squares <= allowed].sum())
+            return squares > allowed
+
+        blocks = Blocks.read(self._metric.matrix.block, groups, pairs, wanted)
+        self._spent += 2 * sum(sorted(dropped))  # sorted, since threads finish in any order
+        return blocks
+
+    def pilot(self, leaves: Groups, strata: Strata) -> tuple[float, float]:
+        """From a few leaves: the largest rank, and how many times larger their parents' are."""
+        count = min(max(len(leaves) // 64, 1), 8)
+        parents = ((np.arange(count) + 0.4) * (len(leaves) // 2 / count)).astype(np.intp)
+        nodes: Array = (2 * parents[:, None] + [0, 1]).ravel()
+        groups = list(leaves)
+        for j, result in zip(nodes, self._fit(leaves, strata, nodes, np.inf), strict=True):
+            groups[j] = result.skeleton
+        ranks = [len(groups[j]) for j in nodes]
+        if max(ranks) < leaves.sizes.max() / 2:
+            return max(ranks), 1.0
+        above = self._fit(Groups.of(groups).parents(), strata, parents, np.inf)
+        return max(ranks), 2 * sum(len(result.skeleton) for result in above) / sum(ranks)
+
+    def choose(self, candidates: Groups, strata: Strata, expected: float = np.inf) -> Bases:
+        """Divide each node's `candidates` into a skeleton and a rest, for all it is not near.
+
+        Beside a near field, small nodes often need nearly all. Then they keep all, unread.
+        """
+        nodes = np.arange(len(candidates))
+        fitting = len(nodes) < 8 * PILOTS or candidates.sizes.max() > self._target.max_rank
+        if not fitting and strata.has_near_field:
+            pilots = nodes[len(nodes) // (2 * PILOTS) :: len(nodes) // PILOTS]
+            kept = sum(len(r.skeleton) for r in self._fit(candidates, strata, pilots, expected))
+            if kept > NEARLY_ALL * candidates.sizes[pilots].sum():
+                none = Groups(candidates.indices[:0], np.zeros_like(candidates.sizes))
+                return Bases(candidates, candidates, none, np.empty(0))
+        results = self._fit(candidates, strata, nodes, expected)
+        skeletons, rests, coefficients, errors = zip(*results, strict=True)
+        values = np.concatenate(coefficients, axis=None)
+        bases = Bases(candidates, Groups.of(skeletons), Groups.of(rests), values)
+        capped = bases.skeletons.sizes == self._target.max_rank
+        self.capped |= bool(np.any(capped & (np.array(errors) > self._allowed(candidates))))
+        self._spent += 2 * sum(errors)
+        with serial_blas:
+            self._sketch = bases.ascend(self._sketch)
+        squares = np.einsum("ij,ij->i", self._sketch, self._sketch) / SKETCH
+        self._norms[bases.skeletons.indices] = np.sqrt(np.maximum(squares, 1))
+        return bases
+
+    def _share(self, nodes: Groups) -> float:
+        """The squared error that the level of these nodes may add."""
+        unspent = max(self._target.allowed - self._spent, self._target.allowed / 10)
+        return unspent / max(len(nodes).bit_length() - 1, 1)
+
+    def _allowed(self, nodes: Groups) -> float:
+        return self._share(nodes) / (2 * len(nodes))  # errors stand on both sides of the diagonal
+
+    def _fit(
+        self, candidates: Groups, strata: Strata, nodes: Array, expected: float
+    ) -> list[Interpolation]:
+        allowed, target = self._allowed(candidates), self._target
+        sampler = ColumnSampler(self._graph, strata, candidates, target.pinned)
+        offsets = self._rng.random((len(candidates), 2))
 
         def fit(j: int, rank: float) -> Interpolation:
             """Sample for the expected rank, and again for any rank if that was too low."""
-            rows, others = candidates[j], near.indices[lists.listed(near, j)]
-            if not (len(rows) and sampler.available(others)):
+            rows, wanted = candidates[j], target.columns(rank)
+            sample = sampler.draw(j, POOL * wanted, offsets[j, 0]) if len(rows) else None
+            if sample is None or not len(sample.columns):
                 return Interpolation(rows[:0], rows, np.empty((len(rows), 0)), 0.0)
-            wanted = self._effort.columns(rank)
-            sample = sampler.draw(j, others, POOL * wanted, offsets[j, 0])
-            if len(sample.columns) > 1.25 * wanted and len(rows) > GLIMPSE:
-                glimpse = self._weighted(rows[:: min(STEP, len(rows) // 16)], sample)
-                sample = sample.thinned(glimpse, allowed / len(rows), wanted, offsets[j, 1])
+            spare = len(sample.columns) - max(1.25 * wanted, sample.certain)
+            if spare > 0 and len(rows) > THINNED_ABOVE:
+                sample = self._thinned(rows, sample, wanted, allowed, offsets[j, 1], strata)
             result = self._interpolate(rows, sample, allowed, rank)
-            if len(result.skeleton) > rank and len(sample.columns) < sampler.available(others):
+            if len(result.skeleton) > rank and sample.weights.max() > 1:
                 return fit(j, len(rows))
             return result
 
-        expected = np.inf
-        if depth == self._depth and count >= 16:  # a leaf's rank may be far below its size
-            pilots = map_nodes(lambda k: fit(k * count // 2, len(candidates[0])), 2)
-            expected = 2 * max(len(pilot.skeleton) for pilot in pilots) + 8
-        rows = sum(map(len, candidates)) / count
-        light = rows**2 * self._effort.columns(min(expected, rows)) < LIGHT_FLOPS
-        results = map_nodes(lambda j: fit(j, min(expected, len(candidates[j]))), count, light)
-        map_nodes(lambda j: self._absorb(results[j]), count, light=True)
-        self._spent += 2 * sum(result.error for result in results)
-        self.stuck |= any(
-            len(result.skeleton) == self._effort.max_rank and result.error > allowed
-            for result in results
-        )
-        return results
+        ranks, rows = np.minimum(candidates.sizes, expected), candidates.sizes.mean()
+        light = rows**2 * target.columns(min(expected, rows)) < LIGHT_FLOPS
+        return map_nodes(lambda k: fit(nodes[k], ranks[nodes[k]]), len(nodes), light)
 
-    def _weighted(self, rows: Array, sample: Sample) -> Array:
-        block = np.ascontiguousarray(self._metric.matrix.block(rows, sample.columns), np.float64)
-        block *= np.sqrt(sample.weights) * self._norms[sample.columns] * self._metric.scale
-        block *= self._norms[rows, None]
-        return block
+    def _thinned(
+        self, rows: Array, pool: Sample, count: float, allowed: float, offset: float, strata: Strata
+    ) -> Sample:
+        """About `count` of the pool's columns, favouring those that matter most."""
+        if strata.has_near_field:
+            few = self._metric.spread(rows, SPREAD_ROWS)
+        else:
+            few = rows[:: min(STEP, len(rows) // 16)]
+        entries, noise = self._entries(few, pool), allowed / len(rows)
+        block = self._weighted(entries, few, pool, np.empty_like(entries))
+        scores = thinning.leverage(block, noise)[pool.certain :]
+        if strata.has_near_field:
+            close = thinning.closeness(entries, block, noise)[pool.certain :]
+            scores = scores / (scores.sum() or 1) + close / (close.sum() or 1)
+        chances = np.ones(len(pool.columns))
+        chances[pool.certain :] = thinning.chances(scores, max(count - pool.certain, count / 2))
+        kept = thinning.systematic_sample(chances, offset)
+        return Sample(pool.columns[kept], pool.weights[kept] / chances[kept], pool.certain)
+
+    def _entries(self, rows: Array, sample: Sample) -> Array:
+        return np.ascontiguousarray(self._metric.matrix.block(rows, sample.columns), np.float64)
+
+    def _weighted(self, entries: Array, rows: Array, sample: Sample, out: Array) -> Array:
+        if not entries.shape == out.shape == (len(rows), len(sample.columns)):
+            raise ValueError(f"a block of {len(rows)} rows has the shape {entries.shape}")
+        across = np.sqrt(sample.weights) * self._norms.take(sample.columns) * self._metric.scale
+        _scale(entries, self._norms.take(rows), across, out)
+        return out
 
     def _interpolate(
         self, rows: Array, sample: Sample, allowed: float, rank: float
     ) -> Interpolation:
         """The decomposition of the weighted block, in the matrix's own indices and entries."""
-        block, norms = self._weighted(rows, sample), self._norms[rows]
-        optimism = OPTIMISM if sample.weights.max() > 1 else 1
+        order = np.argsort(sample.columns)  # which caches and disks prefer
+        sample = Sample(sample.columns[order], sample.weights[order], 0)
+        block, norms = self._entries(rows, sample), self._norms[rows]
+        self._weighted(block, rows, sample, block)
+        overfit = OVERFIT if sample.weights.max() > 1 else 1
         skeleton, rest, coefficients, error = interpolate(
-            block, allowed / optimism, self._effort.max_rank, rank
+            block, allowed / overfit, self._target.max_rank, rank
         )
         coefficients *= norms[skeleton]
         coefficients /= norms[rest, None]
-        return Interpolation(rows[skeleton], rows[rest], coefficients, error * optimism)
+        return Interpolation(rows[skeleton], rows[rest], coefficients, error * overfit)
 
-    def _absorb(self, result: Interpolation) -> None:
-        """Update the norms of the basis vectors that the new skeleton stands for."""
-        sketch = self._sketch[result.skeleton] + result.coefficients.T @ self._sketch[result.rest]
-        self._sketch[result.skeleton] = sketch
-        self._norms[result.skeleton] = np.sqrt(np.maximum(np.square(sketch).mean(axis=1), 1))
+
+@compiled
+def _scale(block: Array, down: Array, across: Array, out: Array) -> None:
+    for i in range(len(down)):
+        row = block[i] * across  # a copy, since `out` may be `block`
+        for j in range(len(across)):
+            out[i, j] = row[j] * down[i]

@@ -4,32 +4,32 @@ from typing import Any
 
 import numpy as np
 
+from gramtree.hierarchy.factors.lowrank import LowRank
 from gramtree.hierarchy.gofmm import lists
-from gramtree.hierarchy.gofmm.blocks import Blocks, Level, block_shapes, carve, join_siblings
-from gramtree.hierarchy.gofmm.lowrank import LowRank
-from gramtree.hierarchy.gofmm.nested import Nested
+from gramtree.hierarchy.gofmm.blocks import Bases, Blocks, Groups
+from gramtree.hierarchy.gofmm.nested import Level, Nested
 from gramtree.runtime.checks import Array, require_finite
 
 
 def pack(form: Nested | LowRank) -> dict[str, Any]:
-    """The far lists are left out, since they follow from the near ones."""
     if isinstance(form, LowRank):
         return {"factor": form.L.T}
     near = form.near
     return {
-        "leaves": np.concatenate(near.groups),
-        "leaf_sizes": np.array(list(map(len, near.groups))),
+        "leaves": near.groups.indices,
+        "leaf_sizes": near.groups.sizes,
         "near_pairs": near.pairs,
         "near_blocks": near.values,
         "levels": [
             {
-                "ranks": np.array(list(map(len, level.skeletons))),
-                "skeletons": np.concatenate(level.skeletons),
-                "rests": np.concatenate(level.rests),
-                "coefficients": np.concatenate(level.coefficients, axis=None),
-                "far_blocks": level.far.values,
+                "ranks": bases.skeletons.sizes,
+                "skeletons": bases.skeletons.indices,
+                "rests": bases.rests.indices,
+                "coefficients": bases.values,
+                "far_pairs": far.pairs,
+                "far_blocks": far.values,
             }
-            for level in form.levels
+            for bases, far in form.levels
         ],
     }
 
@@ -40,47 +40,62 @@ def unpack(state: dict[str, Any]) -> Nested | LowRank:
         require_finite("factor", factor := _array(state, "factor", "f", ndim=2))
         _require("factor", len(factor) < factor.shape[1])
         return LowRank(factor.T)
-    sizes = _array(state, "leaf_sizes", "i")
-    leaves = _groups(state, "leaves", sizes)
-    n = int(sizes.sum())
-    _require("leaves", n > 0 and np.array_equal(np.sort(np.concatenate(leaves)), np.arange(n)))
+    leaves = _groups(state, "leaves", _array(state, "leaf_sizes", "i"))
+    n = len(leaves.indices)
+    _require("leaves", n > 0 and np.array_equal(np.sort(leaves.indices), np.arange(n)))
     _require("levels", len(leaves) * 2 == 2 ** len(state["levels"]))
-    pairs = _array(state, "near_pairs", "i", ndim=2)
-    _require("near_pairs", pairs.shape[1] == 2 and np.all((pairs >= 0) & (pairs < len(leaves))))
-    upper = lists.count_pairs(pairs[:, 0], pairs[:, 1], (len(leaves), len(leaves)))
-    near = lists.near_lists(upper + upper.T)
-    _require("near_pairs", np.array_equal(pairs, lists.upper_pairs(near[-1])))
-    levels, candidates = [], leaves
-    for arrays, far in zip(state["levels"], lists.far_lists(near)[::-1], strict=True):
-        levels.append(_level(arrays, candidates, lists.upper_pairs(far)))
-        candidates = join_siblings(levels[-1].skeletons)
-    _require("ranks", not len(levels[-1].skeletons[0]))
-    values = _values(state, "near_blocks", block_shapes(leaves, pairs))
-    return Nested(Blocks(leaves, pairs, values), levels)
+    near = Blocks(leaves, _pairs(state, "near_pairs"), _values(state, "near_blocks"))
+    levels: list[Level] = []
+    for height, arrays in enumerate(state["levels"]):
+        bases = _bases(arrays, levels[-1].bases.skeletons.parents() if levels else leaves, n)
+        if "far_pairs" in arrays:
+            pairs = _pairs(arrays, "far_pairs")
+        else:  # format 1 kept every far block that the near leaves imply
+            parents, children = (_ancestors(near.pairs, k) for k in (height + 1, height))
+            pairs = lists.far_pairs(parents, children, len(bases.skeletons))
+            pairs = lists.upper(pairs)[: None if len(bases.skeletons) > 1 else 0]
+        levels.append(Level(bases, Blocks(bases.skeletons, pairs, _values(arrays, "far_blocks"))))
+    _require("ranks", not len(levels[-1].bases.skeletons.indices))
+    form = Nested(near, levels)
+    _require("near_pairs", _distinct(near.pairs))
+    for near_pairs, (_, far) in zip(form.near_pairs(), levels, strict=True):
+        _require("far_pairs", _distinct(np.vstack([near_pairs, far.pairs])))
+    return form
 
 
-def _level(arrays: dict[str, Any], candidates: list[Array], pairs: Array) -> Level:
+def _bases(arrays: dict[str, Any], candidates: Groups, n: int) -> Bases:
     ranks = _array(arrays, "ranks", "i")
     _require("ranks", len(ranks) == len(candidates))
-    shapes = np.stack([list(map(len, candidates)) - ranks, ranks], axis=1)
-    skeletons, rests = _groups(arrays, "skeletons", ranks), _groups(arrays, "rests", shapes[:, 0])
-    for skeleton, rest, held in zip(skeletons, rests, candidates, strict=True):
-        _require("skeletons", np.array_equal(np.sort(np.append(skeleton, rest)), np.sort(held)))
-    coefficients = carve(_values(arrays, "coefficients", shapes), shapes)
-    far = _values(arrays, "far_blocks", block_shapes(skeletons, pairs))
-    return Level(skeletons, rests, coefficients, Blocks(skeletons, pairs, far))
+    skeletons = _groups(arrays, "skeletons", ranks)
+    rests = _groups(arrays, "rests", candidates.sizes - ranks)
+    both = np.sort(np.append(skeletons.indices, rests.indices))
+    _require("skeletons", np.array_equal(both, np.sort(candidates.indices)))
+    owners = np.maximum(skeletons.owners(n), rests.owners(n))
+    _require("skeletons", np.array_equal(owners, candidates.owners(n)))
+    return Bases(candidates, skeletons, rests, _values(arrays, "coefficients"))
 
 
-def _groups(state: dict[str, Any], name: str, sizes: Array) -> list[Array]:
-    indices = _array(state, name, "i")
-    _require(name, np.all((sizes >= 0) & (sizes <= len(indices))) and sizes.sum() == len(indices))
-    return np.split(indices, np.cumsum(sizes)[:-1])
+def _ancestors(pairs: Array, height: int) -> Array:
+    return np.unique(pairs >> height, axis=0)
 
 
-def _values(state: dict[str, Any], name: str, shapes: Array) -> Array:
-    values = _array(state, name, "f")
-    _require(name, len(values) == shapes.prod(axis=1).sum())
-    require_finite(name, values)
+def _distinct(pairs: Array) -> bool:
+    return len(np.unique(pairs @ [2**31, 1])) == len(pairs)
+
+
+def _groups(state: dict[str, Any], name: str, sizes: Array) -> Groups:
+    _require(name, len(sizes))
+    return Groups(_array(state, name, "i"), sizes)
+
+
+def _pairs(state: dict[str, Any], name: str) -> Array:
+    pairs = _array(state, name, "i", ndim=2)
+    _require(name, pairs.shape[1] == 2)
+    return pairs
+
+
+def _values(state: dict[str, Any], name: str) -> Array:
+    require_finite(name, values := _array(state, name, "f"))
     return values
 
 

@@ -1,0 +1,82 @@
+"""The compiled passes of a product, over many nodes in one call. blocks.py checks their sizes."""
+
+import numpy as np
+
+from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import compiled
+from gramtree.runtime.jit_blas import gemm
+
+
+@compiled
+def ascend(
+    first: int,
+    last: int,
+    skeletons: Array,
+    rests: Array,
+    skeleton_places: Array,
+    rest_places: Array,
+    starts: Array,
+    values: Array,
+    X: Array,
+    Y: Array,
+) -> None:
+    """Y[node] = X[skeleton] + Tᵀ·X[rest]."""
+    for j in range(first, last):
+        own, places = Y[skeletons[j] : skeletons[j + 1]], rest_places[rests[j] : rests[j + 1]]
+        rest = np.empty((len(places), X.shape[1]))
+        gather(X, skeleton_places[skeletons[j] :], own)
+        gather(X, places, rest)
+        gemm(1.0, values[starts[j] :], True, rest, 1.0, own)
+
+
+@compiled
+def descend(
+    first: int,
+    last: int,
+    skeletons: Array,
+    rests: Array,
+    skeleton_places: Array,
+    rest_places: Array,
+    starts: Array,
+    values: Array,
+    X: Array,
+    Y: Array,
+) -> None:
+    """X[skeleton] = Y[node] and X[rest] = T·Y[node]."""
+    for j in range(first, last):
+        own, places = Y[skeletons[j] : skeletons[j + 1]], rest_places[rests[j] : rests[j + 1]]
+        rest = np.empty((len(places), X.shape[1]))
+        gemm(1.0, values[starts[j] :], False, own, 0.0, rest)
+        scatter(own, skeleton_places[skeletons[j] :], X)
+        scatter(rest, places, X)
+
+
+@compiled
+def cross(
+    listed: Array, bounds: Array, pairs: Array, starts: Array, values: Array, X: Array, Y: Array
+) -> None:
+    """Y[i] += B·X[j] and Y[j] += Bᵀ·X[i] for the listed blocks B, while each is in cache."""
+    for k in listed:
+        i, j, block = pairs[k, 0], pairs[k, 1], values[starts[k] :]
+        rows, cols = slice(bounds[i], bounds[i + 1]), slice(bounds[j], bounds[j + 1])
+        gemm(1.0, block, False, X[cols], 1.0, Y[rows])
+        if i != j:
+            gemm(1.0, block, True, X[rows], 1.0, Y[cols])
+
+
+@compiled
+def gather(X: Array, places: Array, rows: Array) -> None:
+    """rows[i] = X[places[i]]."""
+    for i in range(len(rows)):
+        place = np.uintp(places[i])
+        for k in range(rows.shape[1]):
+            rows[i, k] = X[place, k]
+
+
+@compiled
+def scatter(rows: Array, places: Array, X: Array) -> None:
+    """X[places[i]] = rows[i]."""
+    for i in range(len(rows)):
+        place = np.uintp(places[i])
+        for k in range(rows.shape[1]):
+            X[place, k] = rows[i, k]

@@ -1,0 +1,89 @@
+"""Importance sampling of a block's columns, judged by a few of its rows."""
+
+import numpy as np
+
+from gramtree.runtime import blas
+from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import REORDERED, compiled
+
+UNIFORM_SHARE = 0.2  # of a thinned sample, for what the few rows do not show
+NEGLIGIBLE = 1e-4  # the share of the noise below which a column's closeness counts less and less
+
+
+def leverage(rows: Array, noise: float) -> Array:
+    """Scores for the columns that are unlike the others, if a squared norm of `noise` is nothing.
+
+    They are the square roots of ridge leverage scores, which so few rows exaggerate.
+    """
+    gram, inverse = rows @ rows.T, np.eye(len(rows))
+    gram.flat[:: len(gram) + 1] += noise + 1e-13 * gram.trace() + 1e-300
+    blas.potrf(gram)
+    blas.trsm(gram, inverse)
+    whitened = inverse @ rows
+    return np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
+
+
+def closeness(entries: Array, weighted: Array, noise: float) -> Array:
+    """Scores of 1/k for the column that is the kth nearest among those nearest to the same row.
+
+    Beyond a near field, the few nearest columns on each side decide the rank. An order finds them
+    whatever the length scale.
+    """
+    if entries.shape != weighted.shape:
+        raise ValueError(f"the entries have shape {entries.shape}, not {weighted.shape}")
+    nearest, largest, scores = _column_maxima(entries, weighted, NEGLIGIBLE * noise + 1e-300)
+    _divide_by_ranks(scores, nearest, np.argsort(largest), len(entries))
+    return scores
+
+
+@compiled(fastmath=REORDERED)
+def chances(scores: Array, count: float) -> Array:
+    """min(1, c·scores), with c such that they add up to `count`, but none is very small."""
+    result, factor = np.empty(len(scores)), 0.0
+    for _ in range(50):  # Newton's method on a concave function, from below
+        capped, others = 0, 0.0
+        for j in range(len(scores)):
+            capped += factor * scores[j] >= 1
+            others += scores[j] if factor * scores[j] < 1 else 0.0
+        if capped + factor * others > count - 0.5 or others < 1e-300:
+            break
+        factor = (count - capped) / others
+    least = min(UNIFORM_SHARE * count / max(len(scores), 1), 1)
+    for j in range(len(scores)):
+        result[j] = max(min(factor * scores[j], 1), least)
+    return result
+
+
+@compiled
+def systematic_sample(chances: Array, offset: float) -> Array:
+    """Positions drawn with the given chances, and spread evenly. `offset` is uniform on [0, 1)."""
+    drawn, count = np.empty(len(chances) + 1, np.intp), 0
+    for j in range(len(chances)):
+        drawn[count] = j
+        taken = offset + chances[j] >= 1
+        count, offset = count + taken, offset + (chances[j] - taken)
+    return drawn[:count]
+
+
+@compiled(fastmath=REORDERED)
+def _column_maxima(entries: Array, weighted: Array, noise: float) -> tuple[Array, Array, Array]:
+    """Each column's largest entry's row and size, and 1 or less if it is below the noise."""
+    width = entries.shape[1]
+    nearest, largest, scores = np.zeros(width, np.intp), np.zeros(width), np.zeros(width)
+    for i in range(len(entries)):
+        for j in range(width):
+            nearest[j] = i if abs(entries[i, j]) > largest[j] else nearest[j]
+            largest[j] = max(largest[j], abs(entries[i, j]))
+        for j in range(width):
+            scores[j] += weighted[i, j] * weighted[i, j]
+    for j in range(width):
+        scores[j] = np.sqrt(np.sqrt(min(scores[j] / noise, 1)))
+    return nearest, largest, scores
+
+
+@compiled
+def _divide_by_ranks(scores: Array, nearest: Array, ascending: Array, rows: int) -> None:
+    seen = np.zeros(rows)
+    for j in ascending[::-1]:
+        seen[nearest[j]] += 1
+        scores[j] /= seen[nearest[j]]

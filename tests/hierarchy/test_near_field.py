@@ -1,0 +1,91 @@
+"""Kernels with short length scales, for which the compression must choose a near field."""
+
+import numpy as np
+import pytest
+from hierarchy.kinds import product_error
+from scipy.sparse.linalg import cg
+
+import gramtree as gt
+from gramtree.hierarchy.gofmm import construction
+from gramtree.hierarchy.gofmm.compress import Compressor
+
+
+def with_holes(side, rng):
+    """A shuffled grid, less some round clouds and a channel that no neighbours cross."""
+    X = rng.permutation(np.indices((side, side), float).reshape(2, -1).T)
+    clouds = np.linalg.norm(X[:, None] - side * rng.random((30, 2)), axis=2) < side / 15
+    return X[~clouds.any(axis=1) & (np.abs(X[:, 0] - 0.6 * X[:, 1] - side / 5) > 4)]
+
+
+def clustered(n, dimensions, rng):
+    which = rng.integers(6, size=n)
+    widths = rng.uniform(0.03, 0.15, 6)[which, None]
+    X = rng.random((6, dimensions))[which] + widths * rng.standard_normal((n, dimensions))
+    return X * n ** (1 / dimensions)
+
+
+def error_of(H, A, rng):
+    W = rng.standard_normal((A.n, 8))
+    exact = A.product(W)
+    return np.linalg.norm(H @ W - exact) / np.linalg.norm(exact)
+
+
+def has_near_field(H):
+    return any(np.any(pairs[:, 0] != pairs[:, 1]) for pairs in H.form.near_pairs())
+
+
+@pytest.mark.parametrize("points", ["holes", "clusters"])
+@pytest.mark.parametrize(
+    "kernel", [gt.Gaussian(0.5), gt.Gaussian(4.0), gt.Matern(4.0), gt.Matern(40.0, 0.5)], ids=repr
+)
+def test_every_length_scale_meets_tol_from_a_sample(kernel, points, rng):
+    X = with_holes(140, rng) if points == "holes" else clustered(12_000, 2, rng)
+    A = gt.KernelMatrix(kernel, X)
+    H = Compressor(A, check="sampled").compress(1e-8, product_only=True)
+    assert error_of(H, A, rng) <= 2e-8
+    assert H.nbytes < 8 * 1000 * A.n
+    assert H.entries < 8000 * A.n
+
+
+def test_the_error_is_not_a_hundred_times_below_tol(rng):
+    A = gt.KernelMatrix(gt.Matern(1.5), with_holes(120, rng))
+    for tol in 1e-4, 1e-10:
+        assert tol / 100 < error_of(gt.compress(A, tol), A, rng) <= tol
+
+
+def test_a_smooth_kernel_keeps_the_form_that_factorises_fastest(rng):
+    assert not has_near_field(gt.compress(gt.KernelMatrix(gt.Gaussian(0.3), rng.random((8000, 3)))))
+
+
+@pytest.mark.parametrize(("lengthscale", "at_the_leaves"), [(1.0, True), (12.0, False)])
+def test_a_chosen_near_field_is_factorised_and_saved(
+    lengthscale, at_the_leaves, rng, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(construction, "READ_WHOLE", 0)
+    monkeypatch.setattr(construction, "strong_cost", lambda *_: (0, 0))
+    K = gt.Matern(lengthscale, 2.5)(50 * rng.random((2400, 2)))
+    H = Compressor(K, leaf_size=40).compress(1e-6 if at_the_leaves else 1e-4, product_only=True)
+    assert has_near_field(H)
+    assert np.any(H.form.near.pairs[:, 0] != H.form.near.pairs[:, 1]) == at_the_leaves
+    A, b = H.to_dense() + np.eye(len(K)), rng.standard_normal(len(K))
+    np.testing.assert_allclose(H @ b + b, A @ b, atol=1e-11)
+    gt.save(H.factorize(1.0), tmp_path / "F")
+    F = gt.load(tmp_path / "F")
+    np.testing.assert_allclose(A @ F.solve(b), b, atol=1e-10)
+    assert F.logdet() == pytest.approx(np.linalg.slogdet(A)[1])
+
+
+def test_repeated_points_are_no_obstacle(rng):
+    X = rng.permutation(np.repeat(20 * rng.random((300, 2)), 20, axis=0))
+    K = gt.Gaussian(0.3)(X + 0.01 * rng.random(X.shape))
+    H = gt.compress(K)
+    assert product_error(H, K, rng) <= 2e-6
+    assert H.nbytes < K.nbytes / 10
+
+
+def test_the_product_drives_an_iteration(rng):
+    A = gt.KernelMatrix(gt.Matern(1.0), with_holes(80, rng))
+    H, b = Compressor(A).compress(1e-10, product_only=True), rng.standard_normal(A.n)
+    x, failed = cg(H, b, rtol=1e-8)
+    assert not failed
+    np.testing.assert_allclose(A.product(x[:, None])[:, 0], b, atol=1e-6)
