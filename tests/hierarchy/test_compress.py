@@ -91,6 +91,7 @@ def test_any_size_and_setting(n, leaf_size, budget, distance, neighbors):
     assert np.linalg.norm(products - K) <= 2e-6 * np.linalg.norm(K)
     np.testing.assert_allclose(products, products.T, atol=1e-12)
     np.testing.assert_allclose(H.to_dense(), products, atol=1e-12)
+    np.testing.assert_allclose(H.diagonal(), products.diagonal(), atol=1e-12)
 
 
 def test_a_large_matrix_is_neither_read_nor_kept_whole(rng):
@@ -113,6 +114,7 @@ def test_a_low_rank_throughout_is_one_factor(rng):
     H = gt.compress(K)
     assert len(H.blocks()) == 1
     assert H.nbytes < 8 * 60 * len(K)
+    np.testing.assert_allclose(H.diagonal(), H.to_dense().diagonal())
     assert product_error(H, K, rng) <= 2e-6
 
 

@@ -7,6 +7,7 @@ from scipy.sparse.linalg import cg
 
 import gramtree as gt
 from gramtree.hierarchy.gofmm import construction
+from gramtree.hierarchy.gofmm.admissibility import Cost
 from gramtree.hierarchy.gofmm.compress import Compressor
 
 
@@ -62,7 +63,7 @@ def test_a_chosen_near_field_is_factorised_and_saved(
     lengthscale, at_the_leaves, rng, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(construction, "READ_WHOLE", 0)
-    monkeypatch.setattr(construction, "strong_cost", lambda *_: (0, 0))
+    monkeypatch.setattr(construction, "strong_cost", lambda *_: Cost(0, 0))
     K = gt.Matern(lengthscale, 2.5)(50 * rng.random((2400, 2)))
     H = Compressor(K, leaf_size=40).compress(1e-6 if at_the_leaves else 1e-4, product_only=True)
     assert has_near_field(H)
@@ -89,3 +90,13 @@ def test_the_product_drives_an_iteration(rng):
     x, failed = cg(H, b, rtol=1e-8)
     assert not failed
     np.testing.assert_allclose(A.product(x[:, None])[:, 0], b, atol=1e-6)
+
+
+@pytest.mark.parametrize("product_only", [False, True])
+@pytest.mark.parametrize("kernel", [gt.Matern(2.0), gt.Gaussian(15.0)], ids=repr)
+def test_the_size_is_foreseen_from_few_entries(kernel, product_only, rng):
+    compressor = Compressor(gt.KernelMatrix(kernel, with_holes(130, rng)), leaf_size=128)
+    before, forecast = compressor.entries, compressor.estimate(1e-7, product_only)
+    assert compressor.entries - before < 3e6
+    H = compressor.compress(1e-7, product_only=product_only)
+    assert 1 < forecast.nbytes / (H.nbytes + (0 if product_only else H.factorize(1).nbytes)) < 4

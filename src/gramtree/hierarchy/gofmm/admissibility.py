@@ -6,6 +6,8 @@ Under strong admissibility adjacent nodes are near too. Their blocks are kept, a
 A compression may start weak and turn strong at any level.
 """
 
+from typing import NamedTuple
+
 from scipy import sparse
 
 from gramtree.hierarchy.gofmm.blocks import Groups
@@ -16,34 +18,53 @@ TOP_NODES = 4  # ranks grow no further above so few nodes, whose boundaries are 
 ENTRY_SECONDS = 8e-9  # to evaluate, test and keep an entry
 
 
+class Cost(NamedTuple):
+    """The time of one core, the numbers that are kept, and those that are needed for a while."""
+
+    seconds: float
+    entries: float
+    work_space: float = 0.0
+
+    @property
+    def nbytes(self) -> float:
+        return 8 * (self.entries + self.work_space)
+
+
 def level_seconds(nodes: int, rows: float) -> float:
     """The time of one core to choose the skeletons of so many nodes, among `rows` each."""
-    return nodes * (1.2e-10 * rows**3 + 1e-8 * rows**2 + 1e-4)
+    return nodes * (1.2e-10 * rows**3 + 1e-8 * rows**2 + 2e-4)
 
 
-def weak_cost(candidates: Groups, rank: float, growth: float) -> tuple[float, float]:
-    """The seconds and bytes of this level, where nodes get `rank`, and of all above it."""
-    nodes, rows, seconds, entries = len(candidates), candidates.sizes.mean(), 0.0, 0.0
-    while nodes > 1:
-        seconds += level_seconds(nodes, rows)
-        entries += nodes * rows**2 / 2
-        work_space = 15 * rows**2
-        nodes, rows, rank = nodes // 2, 2 * rank, rank * (growth if nodes > 2 * TOP_NODES else 1)
-    return seconds, 8 * (entries + work_space)
+def weak_levels(nodes: int, rows: list[float]) -> Cost:
+    """The cost of levels whose nodes choose among so many `rows`, from that of `nodes` upwards."""
+    levels = [(nodes >> height, size) for height, size in enumerate(rows)]
+    entries = nodes * rows[0] ** 2 + sum(count * size**2 / 2 for count, size in levels)
+    return Cost(sum(level_seconds(*level) for level in levels), entries, 15 * max(rows) ** 2)
 
 
-def strong_cost(
-    candidates: Groups, adjacent: sparse.csr_array, split: int = 1
-) -> tuple[float, float]:
-    """The same if adjacent nodes are near, after each node is `split` into so many.
+def strong_levels(nodes: int, rows: float, degree: float, kept: float = 1.0) -> Cost:
+    """The cost of a level whose nodes are near `degree` others, and of all above it.
 
     The far blocks of all levels outweigh the near ones, and the more so the more neighbours a node
-    has: about 2.5 times in a plane, and 6 times in space.
+    has: about 2.5 times in a plane, and 6 times in space. They vanish for a narrow kernel, of whose
+    rows only a small share is `kept` under weak admissibility.
     """
-    nodes, degree = split * len(candidates), adjacent.nnz / len(candidates)
     if degree > MOST_NEAR * nodes:
-        return float("inf"), float("inf")
-    near = candidates.sizes @ adjacent.sign() @ candidates.sizes / (2 * split)
-    entries = min(near * (1 + degree / 3), len(candidates.indices) ** 2 / 2)
-    choosing = 3 * level_seconds(nodes, candidates.sizes.mean() / split)
-    return entries * ENTRY_SECONDS + choosing, 8 * entries
+        return Cost(float("inf"), float("inf"))
+    entries = nodes * rows**2 * min(degree * (1 + degree / 2.5 * kept), nodes) / 2
+    return Cost(entries * ENTRY_SECONDS + 3 * level_seconds(nodes, rows), entries)
+
+
+def weak_cost(candidates: Groups, rank: float, growth: float) -> Cost:
+    """The cost of this level, where nodes get `rank`, and of all above it."""
+    rows = [candidates.sizes.mean()]
+    while len(candidates) >> len(rows) > 1:
+        rows.append(2 * rank)
+        rank *= growth if len(candidates) >> len(rows) >= TOP_NODES else 1
+    return weak_levels(len(candidates), rows)
+
+
+def strong_cost(candidates: Groups, adjacent: sparse.csr_array, split: int = 1) -> Cost:
+    """The same if adjacent nodes are near, after each node is `split` into so many."""
+    nodes, degree = len(candidates), adjacent.nnz / len(candidates)
+    return strong_levels(split * nodes, candidates.sizes.mean() / split, degree)

@@ -12,7 +12,8 @@ from gramtree.errors import AccuracyWarning
 from gramtree.hierarchy.distances import Metric
 from gramtree.hierarchy.factors.lowrank import LowRank, low_rank
 from gramtree.hierarchy.gofmm.compressed import CompressedMatrix
-from gramtree.hierarchy.gofmm.construction import READ_WHOLE, Gofmm, Request
+from gramtree.hierarchy.gofmm.construction import AIM, READ_WHOLE, Gofmm, Request
+from gramtree.hierarchy.gofmm.estimate import Estimate, estimate
 from gramtree.hierarchy.gofmm.nested import Nested
 from gramtree.hierarchy.gofmm.probe import Measurement, Probe
 from gramtree.matrices.dense import as_matrix
@@ -122,7 +123,8 @@ class Compressor:
         self.matrix = as_matrix(A)
         n = self.matrix.n
         self._memory = memory_budget(memory)
-        self._rng = np.random.default_rng(whole_number("seed", seed, 0))
+        self._seed = whole_number("seed", seed, 0)
+        self._rng = np.random.default_rng(self._seed)
         self._needs_tree = n <= READ_WHOLE or leaf_size is not None or neighbors is not None
         if leaf_size is None:  # the diagonal blocks should leave most of the memory to the rest
             most = max(self._memory // (32 * n), 32)
@@ -152,6 +154,14 @@ class Compressor:
         """
         budget = None if product_only else 0
         return self.fulfil(Request(tol, max_rank or self.matrix.n, budget, product_only), flat=True)
+
+    def estimate(self, tol: float, product_only: bool = False) -> Estimate:
+        """Roughly what `compress` would cost, with the factor unless `product_only`.
+
+        It reads three rows and about a million other entries.
+        """
+        error = AIM * tol * self._probe.norm
+        return estimate(self._metric, error, self._leaf_sizes, product_only, self._seed)
 
     def fulfil(self, request: Request, flat: bool) -> CompressedMatrix:
         """The compression asked for, which with `flat` may be one factor instead of a tree."""

@@ -58,6 +58,16 @@ class CompressedMatrix(SymmetricOperator):
         """
         return Factor(self, shift, memory)
 
+    def diagonal(self) -> Array:
+        """The n diagonal entries of K̃."""
+        if isinstance(self.form, LowRank):
+            return np.einsum("ij,ij->i", self.form.L, self.form.L)
+        diagonal, near = np.zeros(self.shape[0]), self.form.near
+        for (i, j), block in near.by_pair().items():
+            if i == j:
+                diagonal[near.groups[i]] = block.diagonal()
+        return diagonal
+
     def to_dense(self) -> Array:
         """K̃ as an exactly symmetric n × n array."""
         return self.form.to_dense()

@@ -10,6 +10,7 @@ from gramtree.hierarchy.distances import Metric
 from gramtree.hierarchy.gofmm import lists
 from gramtree.hierarchy.gofmm.admissibility import (
     LEAST_GROWTH,
+    Cost,
     level_seconds,
     strong_cost,
     weak_cost,
@@ -180,20 +181,13 @@ class Gofmm:
             around = [links + votes for links, votes in zip(around, nearby, strict=False)]
         return Strata(near, around)
 
-    def _turns(
-        self,
-        weak: tuple[float, float],
-        strong: tuple[float, float],
-        spent: float,
-        held: int,
-        request: Request,
-    ) -> bool:
-        """Whether to turn to strong admissibility, given the seconds and bytes of both."""
-        if weak[1] > max(self._memory - held - self._overhead, strong[1]):
+    def _turns(self, weak: Cost, strong: Cost, spent: float, held: int, request: Request) -> bool:
+        """Whether to turn to strong admissibility, after `spent` seconds and with `held` bytes."""
+        if weak.nbytes > max(self._memory - held - self._overhead, strong.nbytes):
             return True
         if request.product_only:
-            return weak[0] > strong[0]
-        return weak[0] + spent > FACTOR_BIAS * (strong[0] + spent) + FACTOR_SECONDS
+            return weak.seconds > strong.seconds
+        return weak.seconds + spent > FACTOR_BIAS * (strong.seconds + spent) + FACTOR_SECONDS
 
     def _graph(self, neighbours: int) -> Graph:
         if neighbours not in self._graphs:
