@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
+from sklearn.metrics import r2_score
 
 import gramtree as gt
 from gramtree.cli.app import run
@@ -108,8 +109,21 @@ def test_regression_remembers_its_columns(results, capsys):
     np.testing.assert_allclose(predicted["prediction"], table["price"], atol=0.01)
     assert max(predicted["std"]) < 0.01
     assert results("predict m t.csv")["r2"] > 0.999
+    table.assign(price=table["price"] + table["a"]).to_csv("off.csv")
+    expected = r2_score(table["price"] + table["a"], predicted["prediction"])
+    assert results("predict m off.csv")["r2"] == pytest.approx(expected)
     assert run(["predict", "m", "new.csv"]) == 0
     assert len(capsys.readouterr().out.splitlines()) == 81
+
+
+def test_a_network_of_conv1d_takes_signals(results, rng):
+    network = "Sequential(Conv1d(3),ReLU(),Dense())"
+    np.savez("signals.npz", x=(X := rng.standard_normal((20, 2, 9))), y=(y := np.arange(20) % 2))
+    results(f"fit signals.npz -k {network} -o m")
+    model = gt.GPClassifier(gt.Sequential(gt.Conv1d(3), gt.ReLU(), gt.Dense())).fit(X, y)
+    np.save("flat.npy", X.reshape(20, 18) + 1)
+    predicted = results("predict m flat.npy")["predictions"]["p(1)"]
+    np.testing.assert_allclose(predicted, model.predict_proba(X + 1)[:, 1])
 
 
 def test_several_targets(results):

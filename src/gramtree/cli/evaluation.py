@@ -10,7 +10,6 @@ from unicodedata import normalize
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.metrics import confusion_matrix, r2_score
 
 from gramtree.cli.output import warn
 from gramtree.cli.pictures import check_picture, draw_confusion
@@ -108,8 +107,9 @@ def _regression_errors(data: Dataset, means: Array) -> dict[str, Any]:
         raise ValueError(
             f"the targets of {data.name} are not {means.shape[1]} number(s) for each input"
         )
-    rmse = float(np.sqrt(np.mean((truth - means) ** 2)))
-    return {"rmse": rmse, "r2": float(r2_score(truth, means)) if len(truth) > 1 else None}
+    errors, variances = np.mean((truth - means) ** 2, axis=0), truth.var(axis=0)
+    r2 = float(np.mean(1 - errors / variances)) if np.ptp(1.0 * truth, axis=0).all() else None
+    return {"rmse": float(np.sqrt(errors.mean())), "r2": r2}
 
 
 def _confusion(classes: Array, data: Dataset, predicted: Array) -> tuple[list[str], Array]:
@@ -126,7 +126,12 @@ def _confusion(classes: Array, data: Dataset, predicted: Array) -> tuple[list[st
             [*names, "(other)"],
             np.where(np.isin(truth, names), truth, "(other)").tolist(),
         )
-    return names, confusion_matrix(truth, _as_text(predicted), labels=names)
+    codes = {name: code for code, name in enumerate(names)}
+    confusion = np.zeros((len(names), len(names)), int)
+    np.add.at(
+        confusion, tuple([codes[n] for n in each] for each in (truth, _as_text(predicted))), 1
+    )
+    return names, confusion
 
 
 def _as_text(labels: Any) -> list[str]:

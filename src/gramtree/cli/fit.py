@@ -84,7 +84,13 @@ def fit(
     from gramtree.cli import evaluation
     from gramtree.cli.cost import announce, estimate_cost
     from gramtree.cli.reading import Reading
-    from gramtree.cli.sources import guard_files, open_dataset, open_kernel, require_table
+    from gramtree.cli.sources import (
+        guard_files,
+        input_shape,
+        open_dataset,
+        open_kernel,
+        require_table,
+    )
     from gramtree.data.columns import Columns
 
     if output is None and test is None and not estimate:
@@ -99,7 +105,8 @@ def fit(
     given = open_dataset(inputs, rows, labels, chosen, True, style)
     require_table(given, columns=columns, target=target, ignore=ignore, categories=categories)
     labelled = evaluation.labelled_rows(given)
-    encoding = options.parse_shape(shape), scale, float32
+    prior = open_kernel(kernel) if kernel else None
+    encoding = input_shape(shape, prior, given), scale, float32
     reading, data, X = Reading.learn(labelled, style.missing, *encoding)
 
     settings = options.given(noise=noise, zca=zca, tol=tol, method=method, seed=seed)
@@ -108,7 +115,7 @@ def fit(
     model, y = _estimator(
         data, options.choice("--task", task, "classify", "regress"), X.ndim == 4, approximate
     )
-    model.set_params(kernel=kernel and open_kernel(kernel), **settings)
+    model.set_params(kernel=prior, **settings)
     evaluation.check_plot(plot, model)
     if test is not None:  # now, so that a mistake in it does not cost the fit
         test_given = open_dataset(test, None, test_labels, reading.columns, True, style)

@@ -96,7 +96,7 @@ class Reading:
         """Refuse images on another scale than the training images, such as 0–255 against ±3."""
         low, high = self.span
         seen, now = max(-low, high), max(-X.min(), X.max())
-        if X.ndim > 2 and now and not seen / _OTHER_SCALE < now < seen * _OTHER_SCALE:
+        if X.ndim == 4 and now and not seen / _OTHER_SCALE < now < seen * _OTHER_SCALE:
             problem = (
                 f"the pixels of {name} span {X.min():.3g} to {X.max():.3g} as the model reads "
                 f"them, but it was fitted on {low:.3g} to {high:.3g}"

@@ -93,6 +93,14 @@ def open_dataset(
     return chosen
 
 
+def input_shape(text: str | None, kernel: Kernel | None, data: Dataset) -> tuple[int, ...] | None:
+    """The shape of one input, if --shape gives it or the kernel takes (channels, length)."""
+    shape = parse_shape(text)
+    if "Conv1d(" not in repr(kernel):
+        return shape
+    return (1, *data.inputs.shape[1:])[-2:] if shape is None else shape[-2:]
+
+
 def require_table(data: Dataset, **options: object) -> None:
     """Refuse options that only a table has a use for, if `data` is none."""
     if data.lines is None and (unused := [name for name, value in options.items() if value]):
@@ -119,8 +127,9 @@ def open_matrix(
     if kernel is not None:
         if data.columns.kinds or data.columns.targets:
             note(f"The inputs are the columns {', '.join(described(data.columns))}.")
-        encoding = Encoding.infer(data[selected], parse_shape(shape), scale, float32)
-        return gt.KernelMatrix(open_kernel(kernel), encoding.apply(data[selected]))
+        chosen = open_kernel(kernel)
+        encoding = Encoding.infer(data[selected], input_shape(shape, chosen, data), scale, float32)
+        return gt.KernelMatrix(chosen, encoding.apply(data[selected]))
     if data.inputs.shape != (len(data.inputs),) * 2:
         raise ValueError(
             f"{source} has shape {data.inputs.shape}, which is not a square matrix; "
