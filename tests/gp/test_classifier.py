@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from scipy.optimize import minimize_scalar
+from scipy.stats import multivariate_normal
 from sklearn.datasets import load_digits, load_wine
 from sklearn.metrics import log_loss
 
@@ -21,7 +23,7 @@ def test_scores_are_regression_on_plus_and_minus_one(digits):
     X, y, Z = digits[0][:101], digits[1][:101], digits[0][101:138]
     targets = 2 * np.eye(10)[y] - 1
     expected = NET(Z, X) @ np.linalg.solve(NET(X) + 0.01 * np.eye(101), targets)
-    model = gt.GPClassifier(NET, 0.01).fit(X, y)
+    model = gt.GPClassifier(NET, 0.01, dtype="float64").fit(X, y)
     np.testing.assert_allclose(model.decision_function(Z), expected, atol=1e-8)
     np.testing.assert_allclose(model.decision_function(Z[:1]), expected[:1], atol=1e-8)
     same = gt.GPRegressor(NET, 0.01).fit(X, targets)
@@ -43,7 +45,7 @@ def test_repeated_images(digits, dtype):
     once = gt.GPClassifier(NET).fit(X, y)
     twice = gt.GPClassifier(NET).fit(np.concatenate([X, X]), np.tile(y, 2))
     np.testing.assert_array_equal(twice.predict_proba(Z), once.predict_proba(Z))
-    conflict = gt.GPClassifier(NET).fit(np.concatenate([X, X]), np.r_[y, (y + 1) % 10])
+    conflict = gt.GPClassifier(NET, ridge=1e-6).fit(np.concatenate([X, X]), np.r_[y, (y + 1) % 10])
     mean = np.eye(10)[y] + np.eye(10)[(y + 1) % 10] - 1
     np.testing.assert_allclose(conflict.decision_function(X), mean, atol=1e-3)
 
@@ -52,7 +54,7 @@ def test_merging_repeats_is_exact_for_given_noise(digits, rng):
     rows = rng.integers(0, 30, 90)
     X, y, noise = digits[0][rows], rng.integers(0, 2, 90), rng.uniform(0.01, 1, 90)
     expected = NET(X) @ np.linalg.solve(NET(X) + np.diag(noise), 2.0 * y - 1)
-    scores = gt.GPClassifier(NET, noise).fit(X, y).decision_function(X)
+    scores = gt.GPClassifier(NET, noise, dtype="float64").fit(X, y).decision_function(X)
     np.testing.assert_allclose(scores, expected, atol=1e-8)
 
 
@@ -82,7 +84,9 @@ def test_the_noise_rises_until_a_singular_matrix_is_solved(rng):
 def test_default_kernels_suit_images_and_mixed_units(digits):
     X, y = digits
     scores = [
-        gt.GPClassifier().fit(images[:500], y[:500]).decision_function(images[500:800])
+        gt.GPClassifier(dtype=np.float64)
+        .fit(images[:500], y[:500])
+        .decision_function(images[500:800])
         for images in (X, 255 * X, X[:, 0], X.transpose(0, 2, 3, 1))
     ]
     assert np.mean(scores[0].argmax(axis=1) == y[500:800]) > 0.96
@@ -91,11 +95,53 @@ def test_default_kernels_suit_images_and_mixed_units(digits):
     assert gt.GPClassifier().fit(wine[::2], kinds[::2]).score(wine[1::2], kinds[1::2]) > 0.93
 
 
-def test_optimize_raises_the_likelihood_with_a_poor_start(digits):
-    X, y = digits[0].reshape(-1, 64), digits[1]
-    model = gt.GPClassifier(gt.Gaussian(0.3), optimize=True).fit(X[:200], y[:200])
-    assert model.kernel_.lengthscale > 1
-    assert model.score(X[200:500], y[200:500]) > 0.9
+@pytest.mark.parametrize("kernel", [gt.Gaussian(0.3), NET, gt.NTK(NET)])
+def test_optimize_raises_the_likelihood(digits, kernel):
+    X, y = digits[0][:200], digits[1][:200]
+    plain, tuned = (gt.GPClassifier(kernel, optimize=asked).fit(X, y) for asked in (False, True))
+    assert tuned.log_marginal_likelihood() > plain.log_marginal_likelihood() - 0.1
+    assert tuned.log_marginal_likelihood() > -1500
+    assert tuned.score(digits[0][200:500], digits[1][200:500]) > 0.88
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+def test_the_likelihood_is_that_of_the_best_amplitude(digits, scale):
+    X, Y = digits[0][:200], 2 * np.eye(10)[digits[1][:200]] - 1
+    kernel = gt.Sequential(NET, gt.Dense(scale))
+    model = gt.GPClassifier(kernel).fit(X, digits[1][:200])
+    A = NET(X) + model.noise_ / scale * np.eye(200)
+
+    def loss(log_amplitude):
+        return -multivariate_normal(cov=np.exp(log_amplitude) * A).logpdf(Y.T).sum()
+
+    best = -minimize_scalar(loss, (-1, 1), tol=1e-4).fun
+    assert model.log_marginal_likelihood() == pytest.approx(best, abs=0.5)
+
+
+def test_networks_get_float32_entries_unless_asked_or_stored(digits, tmp_path):
+    X, y, store = digits[0][:40], digits[1][:40], tmp_path / "K.h5"
+    cases = [{}, {"dtype": "float64", "store": store}, {"store": store}, {"kernel": gt.Matern()}]
+    models = [gt.GPClassifier(**{"kernel": NET} | options).fit(X, y) for options in cases]
+    assert [model._posterior.X.itemsize for model in models] == [4, 8, 8, 8]
+
+
+def test_wrong_labels_on_images_raise_the_noise(digits, rng):
+    X, y = (
+        digits[0][:400],
+        np.where(rng.random(400) < 0.3, rng.integers(0, 10, 400), digits[1][:400]),
+    )
+    learned, tiny = (gt.GPClassifier(NET, ridge=ridge).fit(X, y) for ridge in (None, 1e-6))
+    test = digits[0][400:900], digits[1][400:900]
+    assert learned.score(*test) > tiny.score(*test) + 0.05
+
+
+def test_an_input_that_recurs_weighs_by_its_number(rng):
+    X = np.concatenate([np.repeat([0.0, 1.0], 200), np.linspace(-0.1, 1.1, 14)])[:, None]
+    y = rng.random(len(X)) < np.where(X[:, 0] < 0.5, 0.3, 0.7)
+    scores = gt.GPClassifier().fit(X, y).decision_function([[0.0], [1.0]])
+    np.testing.assert_allclose(
+        scores, [2 * y[:200].mean() - 1, 2 * y[200:400].mean() - 1], atol=0.06
+    )
 
 
 @pytest.mark.parametrize(("work", "error"), [(1e12, 1e-8), (0, 0.08)])

@@ -23,8 +23,12 @@ def test_options_equal_preparing_the_images_by_hand(rng):
     X, y, Z = rng.random((40, 2, 4, 5)), rng.integers(0, 3, 40), rng.random((9, 2, 4, 5))
     both = np.concatenate([X, X[..., ::-1]])
     whiten = Whitening.fit(both, 0.1)
-    by_hand = gt.GPClassifier(NET).fit(whiten(both), np.tile(y, 2)).decision_function(whiten(Z))
-    model = gt.GPClassifier(NET, zca=0.1, flip=True).fit(X, y)
+    by_hand = (
+        gt.GPClassifier(NET, dtype="float64")
+        .fit(whiten(both), np.tile(y, 2))
+        .decision_function(whiten(Z))
+    )
+    model = gt.GPClassifier(NET, zca=0.1, flip=True, dtype="float64").fit(X, y)
     np.testing.assert_allclose(model.decision_function(Z), by_hand, atol=1e-9)
     np.testing.assert_allclose(model.decision_function(Z[..., ::-1]), by_hand, atol=1e-6)
 

@@ -9,7 +9,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel, Matern, WhiteKernel
 
 import gramtree as gt
-from gramtree.gp import likelihood
 from gramtree.solvers.solver import Solver
 
 MLP = gt.Sequential(*(gt.Dense(2.0, 0.1), gt.ReLU()) * 2, gt.Dense())
@@ -57,15 +56,18 @@ def test_every_method_gives_the_same_posterior(rng, method):
 
 
 def test_deviations_come_from_iterations_when_no_factor_fits(rng, monkeypatch):
-    X, y = wavy(rng, 300)
-    model = gt.GPRegressor(gt.Matern(0.3), 0.01, tol=1e-10).fit(X, y)
-    expected = model.predict(X[:9] + 0.01, return_std=True)
+    X, y = wavy(rng, 300, features=8)
+    theirs = GaussianProcessRegressor(Matern(2.0), alpha=0.01, optimizer=None).fit(X, y)
+    model, refusals = gt.GPRegressor(gt.Matern(2.0), 0.01).fit(X, y), []
 
     def no_room(*_, **__):
+        refusals.append(1)
         raise MemoryError
 
     monkeypatch.setattr(Solver, "direct", no_room)
-    np.testing.assert_allclose(model.predict(X[:9] + 0.01, return_std=True), expected, atol=1e-7)
+    std = model.predict(X[:9] + 0.1, return_std=True)[1]
+    assert refusals
+    np.testing.assert_allclose(std, theirs.predict(X[:9] + 0.1, return_std=True)[1], rtol=0.01)
 
 
 def test_tiny_noise_agrees_with_dense_cholesky():
@@ -111,9 +113,7 @@ def test_a_given_kernel_stays_unless_asked(rng):
     assert tuned.log_marginal_likelihood() > plain.log_marginal_likelihood() + 1
 
 
-def test_blocks_find_the_noise_and_a_short_scale(rng, monkeypatch):
-    for name, size in {"EXACT_UP_TO": 200, "_RANDOM_BLOCK": 100, "_LOCAL_BLOCK": 100}.items():
-        monkeypatch.setattr(likelihood, name, size)
+def test_neighbours_find_the_noise_and_a_short_scale(rng):
     X = rng.random((2000, 1))
     truth = np.sin(400 * X[:, 0])  # too fast for 100 random points to resolve
     model = gt.GPRegressor().fit(X, truth + 0.1 * rng.standard_normal(2000))
@@ -215,7 +215,16 @@ def test_a_covariance_too_large_is_refused(rng):
         ({"noise": [1, 2]}, "each of the 3 inputs"),
         ({"noise": [1, np.nan, 1]}, r"noise\[1\]"),
         ({"amplitude": 0}, "amplitude"),
-        ({"kernel": RBF()}, "gramtree kernel"),
+        ({"kernel": "rbf"}, "gramtree kernel"),
+        ({"ridge": 0.1, "noise": 0.1}, "only one of them"),
+        ({"ridge": -1}, "ridge must be"),
+        ({"dtype": "float16"}, "dtype must be"),
+        ({"mean": "median"}, "mean, unless 'learn',"),
+        ({"optimize": "no"}, "True or False"),
+        ({"noise": np.ma.masked_equal([1, 2, 3], 2)}, "masked"),
+        ({"kernel": "precomputed"}, "square matrix"),
+        ({"kernel": 2 * (RBF() + WhiteKernel())}, "added to the rest"),
+        ({"kernel": RBF() + WhiteKernel(), "noise": 1, "optimize": True}, "leave out noise"),
         ({"method": "lu"}, "method"),
         ({"flip": True}, "flip needs images"),
         ({"zca": 0}, "zca"),

@@ -16,7 +16,9 @@ X = np.sin(np.arange(40 * 20) ** 2).reshape(40, 1, 4, 5)
 POINTS = X.reshape(-1, 2)[:100]
 MAKERS = {
     "regressor": lambda: gt.GPRegressor(gt.Matern([1.0, 2.0]), 0.1).fit(POINTS, POINTS**2),
-    "classifier": lambda: gt.GPClassifier(NET, zca=0.1, flip=True).fit(X, list("abcd") * 10),
+    "classifier": lambda: gt.GPClassifier(
+        NET, ridge=1e-8, dtype=np.float64, zca=0.1, flip=True
+    ).fit(X, list("abcd") * 10),
     "factor": lambda: gt.compress(
         gt.KernelMatrix(gt.Gaussian(2.0), POINTS), tol=1e-10, leaf_size=32
     ).factorize(0.1),

@@ -54,7 +54,7 @@ def test_entries_are_counted_and_a_store_keeps_the_subsets(tmp_path, monkeypatch
     for name in "block", "product":
         monkeypatch.setattr(gt.Matern, name, counting(getattr(gt.Matern, name)))
     X, y = sectors(5000, 2, 0)
-    settings = {"approximate": True, "store": tmp_path / "K.h5", "memory": "160MB"}
+    settings = {"approximate": True, "ridge": 1e-8, "store": tmp_path / "K.h5", "memory": "160MB"}
     first = gt.GPClassifier(KERNEL, **settings).fit(X, y)
     assert first.entries_ == sum(counted) + 2 * len(X)  # and the diagonal, in either order
     with pytest.raises(MemoryError, match="raise memory"):

@@ -1,18 +1,21 @@
 """Classification by Gaussian-process regression on targets of ±1."""
 
 import os
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
-from gramtree.gp import subset
+from gramtree.gp import foreign, subset
 from gramtree.gp.calibration import Probes, fit_temperature, per_class
-from gramtree.gp.estimator import ARRAYS, TOL, GaussianProcess, tiny_shift
+from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal, tiny_shift
+from gramtree.gp.learning import Evidence, Learned, learn, noise_on_a_sample
+from gramtree.gp.objective import Given
 from gramtree.gp.posterior import Posterior, new_solver, solve_with_enough_noise
+from gramtree.gp.structure import learn_default
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
@@ -27,29 +30,41 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     """One Gaussian process for each class, fitted to +1 for that class and −1 for the others.
 
     Args:
-        kernel: by default a convolutional network for images, and a Matérn ½ for vectors.
-        noise: a variance, or one for each training input. By default it is tiny.
+        kernel: as in `GPRegressor`. By default it is a convolutional network for images, and for
+            vectors a Matérn kernel whose length scales are learned.
+        noise: a variance, or one for each training input. By default it is learned.
+        ridge: instead of `noise`, its ratio to the kernel's mean diagonal.
+        dtype: that of the kernel's entries, "float32" or "float64". By default it is float32 for
+            networks, whatever the inputs' type.
         approximate: condition on the hard inputs only, which takes far fewer kernel entries.
         optimize, zca, flip: as in `GPRegressor`.
         tol, method, memory, store, device, client, seed: as in `solve`.
 
     Attributes:
-        classes_, kernel_, noise_: as found, given or learned.
+        classes_, kernel_: as found, given or learned.
+        noise_: as given, or else what was added to the kernel's diagonal.
+        amplitude_: the factor on the kernel, and on a noise that was not given, in the likelihood.
         support_: the rows of X that the model is conditioned on.
         temperature_: what scores are divided by, before the softmax gives probabilities.
         method_, iterations_, residual_, entries_: what the solve did.
+
+    Example:
+        >>> model = GPClassifier().fit([[0.0], [1.0], [5.0], [6.0]], ["low", "low", "high", "high"])
+        >>> model.predict([[0.5], [7.0]]).tolist()
+        ['low', 'high']
     """
 
-    _SMOOTHNESS = 0.5
     _SAVED = (*GaussianProcess._SAVED, "classes_", "temperature_", "support_")
 
     def __init__(
         self,
-        kernel: Kernel | None = None,
+        kernel: Any = None,
         noise: Any = None,
         approximate: bool = False,
         *,
+        ridge: float | None = None,
         optimize: bool = False,
+        dtype: Any = None,
         zca: float | None = None,
         flip: bool = False,
         tol: float = TOL,
@@ -61,56 +76,90 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         seed: int = 0,
     ) -> None:
         self.kernel, self.noise, self.approximate = kernel, noise, approximate
-        self.optimize, self.zca, self.flip = optimize, zca, flip
+        self.ridge, self.optimize, self.dtype = ridge, optimize, dtype
+        self.zca, self.flip = zca, flip
         self.tol, self.method, self.memory, self.store, self.seed = tol, method, memory, store, seed
         self.device, self.client = device, client
 
     def fit(self, X: Any, y: Any) -> Self:
         """X is (n, features) or (n, channels, height, width); y holds n labels of any one type."""
-        X, y = validate_data(self, X, y, **ARRAYS)
+        X, y = self._validated(X, y)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y holds one class, {classes[0]}; a classifier needs at least two")
         Y = np.where(codes[:, None] == np.arange(len(classes)), 1.0, -1.0)
-        kernel, data = self._observe(X, Y[:, 1:] if len(classes) == 2 else Y)
-        data = data.merged()
-        self.classes_, self.amplitude_ = classes, 1.0
-        if self.optimize:
-            kernel, self.amplitude_, _ = self._learn(kernel, data, None, tiny_noise=True)
+        start, given = self._observe(X, Y[:, 1:] if len(classes) == 2 else Y, single=True)
+        model, data, shift = self._learn(start, given, X.dtype)
+        kernel = model.kernel
         diagonal = kernel.paired(data.X, None, data.X.dtype)
-        if data.noise is None:
-            shift = np.full(len(data.X), tiny_shift(diagonal))
-        else:
-            shift = data.noise / self.amplitude_
         if self.approximate and len(data.X) > subset.FEWEST_ROWS:
-            rows, solver, entries = self._choose(kernel, data, shift)
+            # A store is known by the rows' order, so that must not depend on a learned noise.
+            learned = given.noise is None and self.ridge is None
+            ordering = np.full(len(shift), tiny_shift(diagonal)) if learned else shift
+            rows, solver, entries = self._choose(kernel, data, shift, ordering)
         else:
             rows, solver, entries = np.arange(len(data.X)), self._solver(kernel, data, shift), None
-        used = data if entries is None else data[rows]
+        used, targets = data if entries is None else data[rows], data.Y.shape[1]
         probes = Probes.scatter(used.origin, (diagonal + shift)[rows], self._rng())
-        posterior, solved = self._condition(kernel, used, solver, probes.B)
+        posterior, solution = self._condition(kernel, used, solver, probes.B)
         posterior.solver = None
-        scores = probes.left_out_scores(used.Y, posterior.weights, solved)
+        scores = probes.left_out_scores(used.Y, posterior.weights, solution.x[:, targets:])
         aside = self._rng().permutation(np.setdiff1d(np.arange(len(data.X)), rows))[:_JUDGED]
         self.temperature_ = _temperature(posterior, data, rows[probes.rows], scores, aside)
+        self._record(used, np.zeros(targets, int), [(posterior, solution)])
         if entries is not None:
             self.entries_ = entries + len(aside) * len(rows)
-        self.support_ = np.unique(used.origin)
-        self.noise_ = float(posterior.shift[0]) if data.noise is None else self.noise
-        self._posterior = posterior
+        self.classes_, self.support_ = classes, np.unique(used.origin)
+        if given.noise is None:
+            self.noise_: Any = float(posterior.shift.max())
+            self.amplitude_ = float(self._misfit.mean()) / len(rows) or 1.0
+        else:
+            self.noise_ = given.noise[: len(X)] if np.ndim(self.noise) else float(given.noise[0])
+            self.amplitude_ = model.amplitude
         return self
 
+    def _learn(
+        self, kernel: Kernel | None, data: Observations, rounding: np.dtype[Any]
+    ) -> tuple[Learned, Observations, Array]:
+        """The model, one observation for each distinct input, and the shift of each."""
+        ridge, merged = self._ridge(), data.merged()
+        unknown = data.noise is None and ridge is None
+        # In a table, inputs recur by chance, and how often their labels differ shows the noise.
+        replicates = unknown and data.X.ndim == 2 and len(merged.X) < len(data.X)
+        seen = data.without_copies() if replicates else merged
+        evidence = Evidence(seen, Given(None, ridge, labels=True), self._settings().seed)
+        if kernel is None:
+            model = learn_default(evidence, rounding)
+        elif self.optimize or (unknown and not kernel.costly):
+            model = learn(kernel, evidence, self.optimize)
+        else:
+            shift = noise_on_a_sample(kernel, evidence) if unknown else 0.0
+            model = Learned(kernel, 1.0, np.array([shift]))
+        model = replace(model, kernel=foreign.native(model.kernel))
+        if merged.noise is not None:
+            return model, merged, merged.noise / model.amplitude
+        diagonal = model.kernel.paired(merged.X, None, merged.X.dtype)
+        if ridge is not None:
+            shift = ridge * mean_diagonal(diagonal)
+            weighted = replace(data, noise=np.full(len(data.X), shift)).merged()
+        else:
+            weighted = replace(seen, noise=np.full(len(seen.X), model.shifts[0])).merged()
+        least = tiny_shift(diagonal) if unknown else 0.0
+        return model, replace(weighted, noise=None), np.maximum(np.asarray(weighted.noise), least)
+
     def _choose(
-        self, kernel: Kernel, data: Observations, shift: Array
+        self, kernel: Kernel, data: Observations, shift: Array, ordering: Array
     ) -> tuple[Array, Solver, int]:
         """The rows that suffice, a solver that has their entries, and how many were evaluated."""
-        given = new_solver(KernelMatrix(kernel, data.X), shift, self._settings())
+        given = new_solver(KernelMatrix(kernel, data.X), ordering, self._settings())
         order = subset.hardest_first(given, data.Y, self.store is not None, self._rng())
         ordered, Y = self._solver(kernel, data[order], shift[order]), data.Y[order]
 
+        free = data.noise is None and self.ridge is None
+
         def weights(block: Solver) -> Array:
-            return solve_with_enough_noise(block, Y[: block.n], _TRIAL_TOL, data.noise is None)[1].x
+            return solve_with_enough_noise(block, Y[: block.n], _TRIAL_TOL, free)[1].x
 
         block = subset.enough_rows(ordered, Y, weights)
         return order[: block.n], block, given.entries + ordered.entries
@@ -130,8 +179,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         return softmax(self._scores(X) / self.temperature_, axis=1)
 
     def _scores(self, X: Any) -> Array:
-        Z = self._inputs(X)
-        return per_class(self._posterior.mean(Z))
+        return per_class(self._means(self._inputs(X)))
 
 
 def _temperature(

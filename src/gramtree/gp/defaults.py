@@ -1,16 +1,20 @@
 """The kernel and the precision that suit the data, when the caller names none."""
 
+from typing import Any
+
 import numpy as np
 
 import gramtree as gt
+from gramtree.gp.scales import spreads
 from gramtree.kernels.base import Kernel
 from gramtree.runtime.checks import Array
 
 _FLOAT32_RANGE = 1e-30, 1e30  # of variances, with room for test inputs larger than these
+_ROWS = 1024  # that are widened to float64 at a time
 
 
-def default_kernel(X: Array, nu: float = 2.5) -> Kernel:
-    """A small convolutional network for images, else a Matérn kernel of smoothness `nu`.
+def default_kernel(X: Array) -> Kernel:
+    """A small convolutional network for images, else a Matérn kernel that is yet to be learned.
 
     Neither depends on the unit of the inputs, nor the Matérn on that of any one feature.
     """
@@ -18,21 +22,30 @@ def default_kernel(X: Array, nu: float = 2.5) -> Kernel:
         bias = 0.1 * float(np.mean(np.square(X, dtype=np.float64))) or 1.0
         hidden = gt.Conv2d(3, var_weight=2.0, var_bias=bias), gt.ReLU()
         return gt.Sequential(*hidden * 3, gt.Dense())
-    features = X.reshape(len(X), -1).astype(np.float64, copy=False)
-    # The range keeps features that are nearly always zero, such as border pixels, from dominating.
-    extent = np.ptp(features, axis=0)
-    spread = np.where(extent > 0, np.maximum(features.std(axis=0), extent / 6), 1.0)
-    distance = np.sqrt(2 * (np.count_nonzero(extent) or 1))  # typical, in units of the spread
-    return gt.Matern(tuple((spread * distance).tolist()), nu)
+    features = X.reshape(len(X), -1)[:: len(X) // _ROWS + 1].astype(np.float64)
+    return gt.Matern(spreads(features, 0.0)[0] * np.sqrt(2 * features.shape[1]))
 
 
-def in_working_precision(kernel: Kernel, X: Array) -> Array:
-    """`X` in float32 if it is so, the kernel is a network, and its values fit; else in float64.
+def checked_dtype(dtype: Any) -> np.dtype[Any] | None:
+    """The caller's `dtype` as NumPy's float32 or float64, or None if it was left out."""
+    if dtype is None:
+        return None
+    for known in map(np.dtype, (np.float32, np.float64)):
+        if dtype in (known.name, known.type) or (isinstance(dtype, np.dtype) and dtype == known):
+            return known
+    raise ValueError(f"dtype must be 'float32', 'float64' or None, not {dtype!r}")
 
-    Matrices of the classic kernels are cheap and nearly singular, so they never get float32.
+
+def in_working_precision(kernel: Kernel, X: Array, single: bool = False) -> Array:
+    """`X` in float32 if the kernel is costly and its values fit, else in float64.
+
+    Unless float32 is enough for any inputs (`single`), they must be float32 images. On few features
+    a network's matrix is nearly singular, as those of cheap kernels are.
     """
-    if X.dtype == np.float32 and kernel.costly:
+    single = single or (X.dtype == np.float32 and X.ndim > 2)
+    if single and kernel.costly:
         largest = kernel.paired(X, None, np.dtype(np.float64)).max()
-        if _FLOAT32_RANGE[0] < largest < _FLOAT32_RANGE[1]:
-            return X
+        size = max(X.max(), -X.min())
+        if all(_FLOAT32_RANGE[0] < value < _FLOAT32_RANGE[1] for value in (largest, size)):
+            return X.astype(np.float32, copy=False)
     return X.astype(np.float64, copy=False)

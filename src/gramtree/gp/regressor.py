@@ -6,9 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import validate_data
 
-from gramtree.gp.estimator import ARRAYS, TOL, GaussianProcess
+from gramtree.gp import foreign
+from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal
+from gramtree.gp.learning import Evidence, Learned, learn
+from gramtree.gp.objective import Given
+from gramtree.gp.structure import learn_default
+from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
 from gramtree.runtime.checks import Array, real_number
 
@@ -16,16 +20,21 @@ from gramtree.runtime.checks import Array, real_number
 class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     """y = mean + f(x) + ε, where f has covariance amplitude × kernel and ε has variance `noise`.
 
-    Given both `kernel` and `noise`, nothing is learned: the amplitude is 1 and the mean 0, as in
-    scikit-learn. Otherwise the mean is the targets' average, and the amplitude and whatever else
-    was left out maximise the marginal likelihood.
+    Given both `kernel` and `noise` (or `ridge`), nothing is learned: the amplitude is 1 and the
+    mean 0, as in scikit-learn. Otherwise the mean is the targets' average, and the amplitude and
+    whatever else was left out maximise the marginal likelihood.
 
     Args:
-        kernel: by default a Matérn 5/2 for vectors, and a convolutional network for images.
+        kernel: one of gramtree's or scikit-learn's, a function of two arrays of inputs, or
+            "precomputed". By default it is a convolutional network for images, and for vectors
+            one or two Matérn kernels whose length scales and smoothness are learned.
         noise: a variance, or one for each training input.
-        amplitude: the factor on the kernel.
-        mean: the prior mean.
+        ridge: instead of `noise`, its ratio to the mean diagonal of amplitude × kernel.
+        amplitude: the factor on the kernel, or "learn" to learn it in any case.
+        mean: the prior mean, or "learn" for the targets' average in any case.
         optimize: also learn the kernel's parameters, starting from those given.
+        dtype: that of the kernel's entries, "float32" or "float64". By default it is float32 only
+            for a network on float32 images.
         zca: whiten the inputs, with this regularisation relative to their mean variance.
         flip: also train on each image mirrored left to right.
         tol, method, memory, store, device, client, seed: as in `solve`.
@@ -34,19 +43,26 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         kernel_, noise_, amplitude_, mean_: as given or learned. With several targets, a learned
             noise and amplitude have one value for each.
         method_, iterations_, residual_, entries_: what the solve did.
+
+    Example:
+        >>> X = np.linspace(0, 6, 40)[:, None]
+        >>> mean, std = GPRegressor().fit(X, np.sin(X[:, 0])).predict([[1.0]], return_std=True)
+        >>> mean.round(2).tolist(), std.round(2).tolist()
+        ([0.84], [0.0])
     """
 
-    _SMOOTHNESS = 2.5
     _SAVED = (*GaussianProcess._SAVED, "mean_")
 
     def __init__(
         self,
-        kernel: Kernel | None = None,
+        kernel: Any = None,
         noise: Any = None,
         *,
-        amplitude: float | None = None,
-        mean: float | None = None,
+        ridge: float | None = None,
+        amplitude: float | str | None = None,
+        mean: float | str | None = None,
         optimize: bool = False,
+        dtype: Any = None,
         zca: float | None = None,
         flip: bool = False,
         tol: float = TOL,
@@ -58,37 +74,69 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         seed: int = 0,
     ) -> None:
         self.kernel, self.noise, self.amplitude, self.mean = kernel, noise, amplitude, mean
-        self.optimize, self.zca, self.flip = optimize, zca, flip
+        self.ridge, self.optimize, self.dtype = ridge, optimize, dtype
+        self.zca, self.flip = zca, flip
         self.tol, self.method, self.memory, self.store, self.seed = tol, method, memory, store, seed
         self.device, self.client = device, client
 
     def fit(self, X: Any, y: Any) -> Self:
-        """X is (n, features) or (n, channels, height, width); y is (n,) or (n, targets)."""
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **ARRAYS)
+        """X is (n, features) or (n, channels, height, width); y is (n,) or (n, targets).
+
+        Raises ValueError or TypeError for a bad argument, and LinAlgError if a given noise is too
+        small for the matrix to be solved.
+        """
+        X, y = self._validated(X, y, multi_output=True, y_numeric=True)
         kernel, data = self._observe(X, y.reshape(len(y), -1).astype(np.float64))
-        if data.noise is None:
+        ridge = self._ridge()
+        if noise_free := data.noise is None and ridge is None:
             data = data.without_copies()
-        learning = self.kernel is None or self.noise is None or self.optimize
-        mean = data.Y.mean(axis=0) if learning else np.zeros(data.Y.shape[1])
-        if self.mean is not None:
-            mean[:] = real_number("mean", self.mean, signed=True)
-        data = replace(data, Y=data.Y - mean)
+        learning = self.kernel is None or noise_free or self.optimize
+        mean = _fixed("mean", self.mean, learning, 0.0, signed=True)
+        means = _averages(data.Y) if mean is None else np.full(data.Y.shape[1], mean)
+        data = replace(data, Y=data.Y - means)
+        given = Given(_fixed("amplitude", self.amplitude, learning, 1.0, positive=True), ridge)
+        model = self._learn(kernel, data, given, X.dtype)
+        self._solve(foreign.native(model.kernel), data, model)
 
-        given = self.amplitude
-        given = given if given is None else real_number("amplitude", given, positive=True)
-        amplitude, ratio = given or 1.0, None
-        if learning:
-            kernel, amplitude, ratio = self._learn(kernel, data, given)
-        shift = np.full(len(data.X), ratio) if data.noise is None else data.noise / amplitude
-        posterior, _ = self._condition(kernel, data, self._solver(kernel, data, shift))
-
-        amplitudes = np.full(len(mean), amplitude)
-        if given is None and data.noise is None:
+        amplitudes = np.full(len(means), model.amplitude)
+        if given.amplitude is None and data.noise is None:
             amplitudes = np.where(self._misfit > 0, self._misfit / len(data.X), 1.0)
-        self.mean_, self.amplitude_ = _per_target(mean), _per_target(amplitudes)
-        self.noise_ = self.amplitude_ * posterior.shift[0] if data.noise is None else self.noise
-        self._posterior = posterior
+        self.mean_, self.amplitude_ = _per_target(means), _per_target(amplitudes)
+        if data.noise is None:
+            shifts = np.array([posterior.shift[0] for posterior in self._posteriors])
+            self.noise_ = _per_target(amplitudes * shifts[self._groups])
+        else:
+            self.noise_ = data.noise[: len(X)] if np.ndim(self.noise) else float(data.noise[0])
         return self
+
+    def _learn(
+        self, kernel: Kernel | None, data: Observations, given: Given, rounding: np.dtype[Any]
+    ) -> Learned:
+        evidence = Evidence(data, given, self._settings().seed)
+        if kernel is None:
+            return learn_default(evidence, rounding)
+        amplitude_known = given.amplitude is not None or data.noise is None
+        noise_known = data.noise is not None or given.ridge is not None
+        if amplitude_known and noise_known and not self.optimize:
+            return Learned(kernel, given.amplitude or 1.0, np.zeros(data.Y.shape[1]))
+        return learn(kernel, evidence, self.optimize)
+
+    def _solve(self, kernel: Kernel, data: Observations, model: Learned) -> None:
+        """Once for each distinct ratio of noise to amplitude, on the same entries."""
+        levels, groups = np.unique(model.shifts, return_inverse=True)
+        if data.noise is not None:
+            shifts = [data.noise / model.amplitude]
+        elif (ridge := self._ridge()) is not None:
+            diagonal = kernel.paired(data.X, None, data.X.dtype)
+            shifts = [np.full(len(data.X), ridge * mean_diagonal(diagonal))]
+        else:
+            shifts = [np.full(len(data.X), level) for level in levels]
+        solver, fits = self._solver(kernel, data, shifts[0]), []
+        for group, shift in enumerate(shifts):
+            targets = replace(data, Y=data.Y[:, groups == group])
+            own = solver.with_shift(shift) if group else solver
+            fits.append(self._condition(kernel, targets, own))
+        self._record(data, groups, fits)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         """The mean, and if asked the standard deviation or covariance of f, without the noise.
@@ -97,17 +145,39 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         """
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
-        Z = self._inputs(X)
-        if return_cov:
-            mean, covariance = self._posterior.mean_and_covariance(Z)
-            return self._shifted(mean), np.multiply.outer(covariance, self.amplitude_)
-        if return_std:
-            mean, variance = self._posterior.mean_and_variance(Z)
-            return self._shifted(mean), np.sqrt(np.multiply.outer(variance, self.amplitude_))
-        return self._shifted(self._posterior.mean(Z))
+        Z = self._inputs(X, return_std or return_cov)
+        if not (return_std or return_cov):
+            return self._shifted(self._means(Z))
+        moments = [
+            p.mean_and_covariance(Z) if return_cov else p.mean_and_variance(Z)
+            for p in self._posteriors
+        ]
+        mean, spread = self._in_targets_units(moments)
+        return mean, spread if return_cov else np.sqrt(spread)
+
+    def _in_targets_units(self, moments: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+        """The means and the variances or covariances, from those of each posterior."""
+        spread = np.stack([moments[group][1] for group in self._groups], axis=-1)
+        spread *= self.amplitude_
+        mean = self._shifted(self._by_target([mean for mean, _ in moments]))
+        return mean, spread[..., 0] if mean.ndim == 1 else spread
 
     def _shifted(self, mean: Array) -> Array:
         return (mean[:, 0] if mean.shape[1] == 1 else mean) + self.mean_
+
+
+def _fixed(name: str, value: Any, learning: bool, default: float, **bounds: bool) -> float | None:
+    """The number that an argument is held at, or None if it is to be learned."""
+    if value is None:
+        return None if learning else default
+    if isinstance(value, str) and value == "learn":
+        return None
+    return real_number(f"{name}, unless 'learn',", value, **bounds)
+
+
+def _averages(Y: Array) -> Array:
+    """Exact for a constant target, which rounding would turn into a tiny signal."""
+    return Y[0] + (Y - Y[0]).mean(axis=0)
 
 
 def _per_target(values: Array) -> Any:

@@ -7,47 +7,71 @@ import numpy as np
 
 from gramtree.runtime.checks import Array, real_array, real_number
 
+_RARE_TIES = 1e-3  # the chance that two rows have equal targets, below which they are continuous
+
 
 @dataclass(frozen=True)
 class Observations:
-    """Inputs X, targets Y (n, k), their noise variances if known, and the row each came from."""
+    """Inputs X, targets Y (n, k), their noise variances if known, and the row each came from.
+
+    Attributes:
+        rows: for each of the caller's rows, the observation that stands for it, or −1.
+    """
 
     X: Array
     Y: Array
     noise: Array | None
     origin: Array
+    rows: Array
 
-    def __getitem__(self, rows: Array) -> "Observations":
-        noise = None if self.noise is None else self.noise[rows]
-        return Observations(self.X[rows], self.Y[rows], noise, self.origin[rows])
+    def __getitem__(self, kept: Array) -> "Observations":
+        places = np.full(len(self.X) + 1, -1)
+        places[kept] = np.arange(len(kept))
+        noise = None if self.noise is None else self.noise[kept]
+        return Observations(self.X[kept], self.Y[kept], noise, self.origin[kept], places[self.rows])
 
     def merged(self) -> "Observations":
         """One observation for each distinct input: the mean of its targets, by their precision."""
-        first, group = self._groups()
+        first, group = _groups(self.X)
         if len(first) == len(group):
             return self
         precision = np.ones(len(group)) if self.noise is None else 1 / (self.noise + 1e-200)
         total = np.bincount(group, precision)
         Y = np.zeros((len(first), self.Y.shape[1]))
         np.add.at(Y, group, self.Y * (precision / total[group])[:, None])
-        return replace(self[first], Y=Y, noise=None if self.noise is None else 1 / total)
+        noise = None if self.noise is None else 1 / total
+        return replace(self[first], Y=Y, noise=noise, rows=group[self.rows])
 
     def without_copies(self) -> "Observations":
-        """Each distinct input once, if repeated inputs always repeat their targets too.
+        """Each row once, where repeats agree too well to be measurements of their own.
 
-        Noisy measurements do not agree exactly, so these are copies of rows. Counted twice, they
-        would drive a learned noise to zero.
+        Counted twice, such copies would drive a learned noise to zero. Continuous targets never
+        agree by chance. Coarse ones do, so of these only inputs whose rows all agree count once,
+        which changes no mean, and only if there are many more of them than chance would give.
         """
-        first, group = self._groups()
-        copies = len(first) < len(group) and np.array_equal(self.Y, self.Y[first][group])
-        return self[first] if copies else self
+        first, inputs = _groups(self.X)
+        if len(first) == len(inputs):
+            return self
+        targets = _groups(self.Y)[1]
+        labels = inputs * len(inputs) + targets
+        distinct = np.unique(labels, return_index=True)[1]
+        counts = np.bincount(targets[distinct])
+        chance = counts @ (counts - 1.0) / max(len(distinct) * (len(distinct) - 1.0), 1)
+        if chance >= _RARE_TIES:
+            unanimous = np.bincount(inputs[distinct]) == 1
+            if unanimous[np.bincount(inputs) > 1].mean() < (1 + chance) / 2:
+                return self
+            labels = np.where(unanimous[inputs], labels, -1 - np.arange(len(inputs)))
+        kept, group = _groups(labels[:, None])
+        return replace(self[kept], rows=group[self.rows])
 
-    def _groups(self) -> tuple[Array, Array]:
-        """The first row of each distinct input, and each row's number among those."""
-        numbers: dict[bytes, int] = {}
-        keys = ((row + 0.0).tobytes() for row in self.X)  # adding zero turns −0 into 0
-        group = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
-        return np.unique(group, return_index=True)[1], group
+
+def _groups(values: Array) -> tuple[Array, Array]:
+    """The first of each set of equal rows, and each row's number among those."""
+    numbers: dict[bytes, int] = {}
+    keys = ((row + 0).tobytes() for row in values)  # adding zero turns −0 into 0
+    group = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return np.unique(group, return_index=True)[1], group
 
 
 def noise_variances(noise: Any, n: int) -> Array | None:

@@ -93,6 +93,10 @@ class Parametrised(ABC):  # noqa: B024  (its subclasses have the abstract method
         new = dict(zip(keys, values.tolist(), strict=True))
         return self.mapped(lambda key, _: new[key])
 
+    def bounds(self) -> Array:
+        """(parameters, 2): the least and the greatest value that learning may give each."""
+        return np.tile([0, math.inf], (len(self.keyed_parameters()), 1))
+
     def keyed_parameters(self) -> dict[Hashable, float]:
         """`parameters` by the keys that `mapped` gives them."""
         found: dict[Hashable, float] = {}

@@ -77,6 +77,15 @@ class Store(TileFile):
         return f"{self._path} keeps the finished tiles; make room or move it, and run again"
 
 
+def stored_precision(path: str | os.PathLike[str]) -> np.dtype[Any] | None:
+    """The type of the entries in the store at `path`, or None if no store can be read there."""
+    try:
+        with h5py.File(Path(path).expanduser(), "r", locking=False) as file:
+            return np.dtype(np.float32 if file.attrs["precision"] == "float32" else np.float64)
+    except (OSError, KeyError):
+        return None
+
+
 class _PatientFile(FileIO):
     """Keeps its errors for later. After a failed write, HDF5 crashes the process as it exits."""
 

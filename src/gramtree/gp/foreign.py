@@ -1,0 +1,141 @@
+"""What else the estimators take as a kernel: scikit-learn's, functions, and a given matrix."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from gramtree.kernels import classic
+from gramtree.kernels.base import Constant, Kernel
+from gramtree.kernels.evaluation import Gradients
+from gramtree.kernels.parameters import Change
+from gramtree.runtime.checks import Array
+
+
+class _Foreign(Kernel):
+    @property
+    def storable(self) -> bool:
+        return False
+
+
+@dataclass(frozen=True)
+class Function(_Foreign):
+    """`function(X, Z)` gives the matrix of values."""
+
+    function: Callable[[Array, Array], Array]
+
+    def evaluate(self, X: Array, Z: Array) -> Array:
+        return self.function(X, Z)
+
+
+class Precomputed(_Foreign):
+    """A symmetric matrix, as a kernel whose inputs are the numbers of its rows."""
+
+    def __init__(self, matrix: Array) -> None:
+        if matrix.ndim != 2 or len(matrix) != matrix.shape[1]:
+            raise ValueError(
+                f"with kernel='precomputed', X must be the square matrix of the training inputs, "
+                f"not of shape {matrix.shape}"
+            )
+        if np.abs(matrix - matrix.T).max() > 1e-4 * np.abs(matrix).max():
+            raise ValueError("with kernel='precomputed', X must be symmetric")
+        self._matrix = (matrix + matrix.T) / 2
+
+    def __repr__(self) -> str:
+        return "precomputed"
+
+    def evaluate(self, X: Array, Z: Array) -> Array:
+        return self._matrix[np.ix_(self.rows(X), self.rows(Z))]
+
+    @staticmethod
+    def rows(X: Array) -> Array:
+        return X[:, 0].astype(np.intp)
+
+
+@dataclass(frozen=True)
+class ScikitLearn(_Foreign):
+    """One of scikit-learn's kernels, with its derivatives, its bounds and its fixed parameters."""
+
+    kernel: Any
+
+    def evaluate(self, X: Array, Z: Array) -> Array:
+        return self.kernel(X.reshape(len(X), -1), Z.reshape(len(Z), -1))
+
+    def mapped(self, change: Change) -> Self:
+        values = [change(*item) for item in enumerate(np.exp(self.kernel.theta).tolist())]
+        return type(self)(self.kernel.clone_with_theta(np.log(values)))
+
+    def bounds(self) -> Array:
+        return np.exp(self.kernel.bounds)
+
+    def pullback(
+        self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]
+    ) -> Gradients:
+        if Z is not None or wrt != {"parameters"}:
+            return super().pullback(X, Z, cotangent, dtype, wrt)
+        slopes = self.kernel(X.reshape(len(X), -1), eval_gradient=True)[1]
+        return Gradients(None, None, np.tensordot(cotangent, slopes) / np.exp(self.kernel.theta))
+
+
+def adopted(kernel: Any, optimize: bool) -> tuple[Kernel, float | None]:
+    """`kernel` as one of ours, and the level of its WhiteKernel terms.
+
+    That is 0 if there are none, and None if `optimize` is to learn it.
+    """
+    if isinstance(kernel, Kernel):
+        return kernel.cpu(), 0.0
+    if not callable(kernel) or isinstance(kernel, type):
+        raise TypeError(
+            "kernel must be a gramtree kernel such as gt.Gaussian(1.0), a scikit-learn kernel, a "
+            f"function of two arrays of inputs or 'precomputed', not {kernel!r}"
+        )
+    from sklearn.gaussian_process import kernels as sk  # slow to load, and seldom needed
+
+    if not isinstance(kernel, sk.Kernel):
+        return Function(kernel), 0.0
+    terms = _terms(kernel, sk.Sum)
+    whites = [term for term in terms if isinstance(term, sk.WhiteKernel)]
+    others = [term for term in terms if not isinstance(term, sk.WhiteKernel)]
+    inner = (part for term in others for part in term.get_params().values())
+    if not others or any(isinstance(part, sk.WhiteKernel) for part in inner):
+        raise ValueError(f"a WhiteKernel is noise, so it must be added to the rest, in {kernel!r}")
+    wrapped = ScikitLearn(functools.reduce(operator.add, others))
+    free = optimize and any(white.n_dims for white in whites)
+    level = None if free else float(sum(white.noise_level for white in whites))
+    return wrapped if optimize else native(wrapped), level
+
+
+def _terms(kernel: Any, sums: Any) -> list[Any]:
+    if type(kernel) is sums:
+        return _terms(kernel.k1, sums) + _terms(kernel.k2, sums)
+    return [kernel]
+
+
+def native(kernel: Kernel) -> Kernel:
+    """The same function in compiled code, if `kernel` is scikit-learn's and we have its formula."""
+    return (isinstance(kernel, ScikitLearn) and _translated(kernel.kernel)) or kernel
+
+
+def _translated(k: Any) -> Kernel | None:
+    if not type(k).__module__.startswith("sklearn."):  # a subclass may have other values
+        return None
+    match type(k).__name__:
+        case "Sum" | "Product" as name:
+            if (first := _translated(k.k1)) and (second := _translated(k.k2)):
+                return first + second if name == "Sum" else first * second
+        case "RBF" | "Matern" if (nu := getattr(k, "nu", math.inf)) in (0.5, 1.5, 2.5, math.inf):
+            scales = k.length_scale
+            return classic.Gaussian(scales) if nu == math.inf else classic.Matern(scales, nu)
+        case "RationalQuadratic":
+            return classic.RationalQuadratic(k.length_scale, k.alpha)
+        case "ExpSineSquared":
+            return classic.Periodic(k.periodicity, k.length_scale)
+        case "DotProduct":
+            return classic.Linear() + k.sigma_0**2 if k.sigma_0 else classic.Linear()
+        case "ConstantKernel" if k.constant_value > 0:
+            return Constant(k.constant_value)
+    return None

@@ -1,0 +1,180 @@
+"""Noise, amplitude and kernel parameters of the greatest marginal likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramtree.gp.objective import REACH, Given, Guess, Objective
+from gramtree.gp.terms import ExactTerms, Terms
+from gramtree.gp.training import Observations
+from gramtree.kernels.base import Kernel
+from gramtree.kernels.classic import Matern
+from gramtree.kernels.matrix import KernelMatrix
+from gramtree.runtime import progress
+from gramtree.runtime.checks import Array
+
+EXACT_UP_TO = 2500  # observations, for a kernel that was given
+NEIGHBOURS = 31  # so that a term's block is a whole number of vectors wide
+MOST_TERMS = 12_000
+EVIDENT = 2.0  # nats; a smaller change of the likelihood may be chance
+_FEWEST_IMAGES, _IMAGES = 200, 1400  # that stand for all, since a network's entries are costly
+_COSTLY_TERMS = 2000  # which take as many entries
+_LEVELS = np.log([1e-5, 1e-2, 1.0])  # to start from
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """A model of the targets.
+
+    Attributes:
+        amplitude: 1 if neither it nor the noise was given. Each target's own then follows in
+            closed form from the final solve.
+        shifts: each target's noise per unit of amplitude, unless the noise was given. For
+            labels, 0 stands for the least that rounding allows.
+    """
+
+    kernel: Kernel
+    amplitude: float
+    shifts: Array
+
+
+class Evidence:
+    """The observations, as likelihoods of a chosen cost."""
+
+    def __init__(self, data: Observations, given: Given, seed: int) -> None:
+        self.data, self.given, self.seed = data, given, seed
+
+    def objective(self, terms: Terms) -> Objective:
+        return Objective(terms, self.data, self.given)
+
+    def exact(self, most: int | None = None) -> Objective:
+        """Of all observations, or of a random `most`."""
+        rows = np.random.default_rng(self.seed).permutation(len(self.data.X))[:most]
+        return self.objective(ExactTerms(self.data[np.sort(rows)]))
+
+    def by_neighbours(self, metric: Kernel, *sizes: int) -> list[Objective]:
+        """Of each of these numbers of terms, with the neighbours that `metric` correlates most.
+
+        The order depends on the seed alone, so the losses under two metrics can be compared.
+        """
+        # These load Numba, which small problems do without.
+        from gramtree.gp.neighbour_terms import NeighbourTerms
+        from gramtree.hierarchy.factors.vecchia_pattern import earlier_neighbours
+
+        matrix = KernelMatrix(metric, self.data.X.astype(np.float64, copy=False))
+        pattern = earlier_neighbours(matrix, NEIGHBOURS, np.random.default_rng(self.seed))
+        return [self.objective(NeighbourTerms(self.data, pattern, size)) for size in sizes]
+
+    def regrouped(self, objective: Objective, guess: Guess) -> Guess:
+        """`guess` with the fewest levels under which every target has about its best likelihood.
+
+        Each level costs a solve of its own.
+        """
+        low, high = objective.level_bounds
+        if self.given.labels or objective.noise_given or low == high or objective.targets == 1:
+            return guess
+        levels = np.union1d(np.arange(low, np.log(1e3), np.log(4)), guess.levels)
+        ones = np.ones(objective.targets)
+        losses = np.array([objective.losses(guess.kernel, level * ones) for level in levels])
+        allowed = losses.min(axis=0) + 2 * EVIDENT + 0.002 * objective.terms.count
+        chosen, waiting = guess.levels.copy(), objective.counted.copy()
+        while waiting.any():
+            suits = (losses <= allowed) & waiting
+            best = np.lexsort((np.where(suits, losses, 0).sum(axis=1), -suits.sum(axis=1)))[0]
+            chosen[suits[best] | ~objective.counted], waiting = levels[best], waiting & ~suits[best]
+        return objective.guess(guess.kernel, chosen)
+
+    def cautious(self, objective: Objective, guess: Guess) -> Guess:
+        """`guess` with each noise that might as well be zero at the most that it might as well be.
+
+        Otherwise inputs near the training inputs could get absurd confidence.
+        """
+        low, high = objective.level_bounds
+        if objective.noise_given or low == high:
+            return guess
+        levels = guess.levels.copy()
+        for level in np.unique(guess.levels):
+            levels[guess.levels == level] = _cautious_level(objective, guess, guess.levels == level)
+        return objective.guess(guess.kernel, levels)
+
+    def concluded(self, objective: Objective, guess: Guess) -> Learned:
+        """The model of `guess`. Labels need no caution, as their probabilities are calibrated."""
+        kernel = guess.kernel
+        levels = guess.levels if self.given.labels else self.cautious(objective, guess).levels
+        shifts = np.exp(levels) * objective.diagonal(kernel)
+        if self.given.labels and not objective.noise_given:
+            shifts *= objective.guess(kernel, -np.inf).loss > guess.loss + EVIDENT
+        return Learned(kernel, objective.amplitude(kernel, levels), shifts)
+
+
+def _cautious_level(objective: Objective, guess: Guess, group: Array) -> float:
+    """If the group might as well have no noise, the highest level that it might as well have."""
+
+    def plausible(level: float) -> bool:
+        moved = objective.guess(guess.kernel, np.where(group, level, guess.levels))
+        return moved.loss < guess.loss + EVIDENT
+
+    low, high = float(guess.levels[group][0]), objective.level_bounds[1]
+    if not plausible(low - np.log(100)):
+        return low
+    high = max(min(high, 0.0), low)  # noise beyond the signal would erase what little is known
+    while high - low > 0.3:
+        middle = (low + high) / 2
+        low, high = (middle, high) if plausible(middle) else (low, middle)
+    return low
+
+
+def euclidean(X: Array, lengths: Array) -> Kernel:
+    """A kernel that falls with ‖(x − z) / lengths‖, and so slowly that it tells far pairs apart."""
+    low, high = np.quantile(X[:: len(X) // 2000 + 1], [0.01, 0.99], axis=0)
+    return Matern(lengths * max(np.linalg.norm((high - low) / lengths), 1.0), 0.5)
+
+
+def learn(kernel: Kernel, evidence: Evidence, vary: bool) -> Learned:
+    """The noise and amplitude for `kernel`, and if `vary` its parameters too."""
+    count = len(kernel.parameters()) if vary else 0
+    directions = np.eye(count) if count else None
+    with progress.task("Learning parameters"):
+        objective = _objective_for(kernel, evidence)
+        starts = [objective.guess(kernel, level) for level in _start_levels(objective)]
+        guess = min(starts, key=lambda start: start.loss)
+        guess = objective.climb(guess, directions, bounds=_moves(guess.kernel, count))
+        if count and len(evidence.data.X) > EXACT_UP_TO and not kernel.costly:
+            objective = _objective_for(guess.kernel, evidence)  # other scales, other neighbours
+            guess = objective.climb(guess, directions, bounds=_moves(guess.kernel, count))
+        if len(np.unique((grouped := evidence.regrouped(objective, guess)).levels)) > 1:
+            guess = objective.climb(grouped, directions, bounds=_moves(guess.kernel, count))
+        return evidence.concluded(objective, guess)
+
+
+def noise_on_a_sample(kernel: Kernel, evidence: Evidence) -> float:
+    """The noise of labels per unit of amplitude, from a few percent of the entries."""
+    objective = evidence.exact(min(max(len(evidence.data.X) // 6, _FEWEST_IMAGES), _IMAGES))
+    objective.dtype = evidence.data.X.dtype
+    starts = [objective.guess(kernel, level) for level in _start_levels(objective)]
+    guess = objective.climb(min(starts, key=lambda start: start.loss), tolerance=0.1)
+    return float(evidence.concluded(objective, guess).shifts[0])
+
+
+def _start_levels(objective: Objective) -> Array:
+    return np.unique(np.clip(_LEVELS, *objective.level_bounds))
+
+
+def _moves(kernel: Kernel, count: int) -> Array:
+    """How far the logarithms of the kernel's parameters may move."""
+    if not count:
+        return np.zeros((0, 2))
+    with np.errstate(divide="ignore"):
+        moves = np.log(kernel.bounds() / kernel.parameters()[:, None])
+    return moves.clip(-REACH, REACH)
+
+
+def _objective_for(kernel: Kernel, evidence: Evidence) -> Objective:
+    X, labels = evidence.data.X, evidence.given.labels
+    if len(X) <= (_IMAGES if labels else EXACT_UP_TO):
+        return evidence.exact()
+    if X.ndim > 2:
+        return evidence.exact(_IMAGES)
+    metric = euclidean(X, np.ones(X.shape[1])) if kernel.costly else kernel
+    many = kernel.fused(X.shape[1]) and not labels
+    return evidence.by_neighbours(metric, MOST_TERMS if many else _COSTLY_TERMS)[0]

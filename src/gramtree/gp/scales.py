@@ -1,0 +1,46 @@
+"""The units and the distances of a table of inputs, in ways that a few stray cells do not move."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from gramtree.runtime.checks import Array
+
+_ROUNDING = 16  # units in the last place, within which two values count as the same
+_MOST_ROWS = 20_000  # that are looked at
+_PROBES = 64  # rows whose nearest neighbours are found
+
+
+def spreads(X: Array, epsilon: float) -> tuple[Array, Array]:
+    """Two measures of each column's spread, both about the standard deviation of uniform values.
+
+    The first is that of the bulk. The second follows from the typical gap between distinct values,
+    so that it is the spread within clusters that lie far apart. Both are infinite for a column that
+    holds one value, up to a relative rounding of `epsilon`.
+    """
+    bulk, local = np.full((2, X.shape[1]), np.inf)
+    for k in range(X.shape[1]):
+        values = np.sort(X[:, k])
+        gaps = np.diff(values)
+        gaps = np.sort(gaps[gaps > _ROUNDING * epsilon * np.abs(values[1:])])
+        if not len(gaps):
+            continue
+        local[k] = gaps[(len(gaps) - 1) // 2] * len(gaps) / 2.4
+        # Columns that are nearly always the same, such as rare categories, have no bulk of rows.
+        distinct = np.unique(values)
+        low, high = distinct[[len(distinct) // 20, -1 - len(distinct) // 20]]
+        if len(distinct) < 20:
+            high = min(high, low + 8 * local[k])
+        bulk[k] = max((high - low) / 3.1, local[k] / 4)
+    return bulk, local
+
+
+def distance_range(X: Array, spread: Array, rng: np.random.Generator) -> tuple[float, float]:
+    """The distance between near neighbours and that across the data, in units of `spread`."""
+    rows = rng.permutation(len(X))[:_MOST_ROWS]
+    scaled = (X[rows] - X[rows[0]]) / spread
+    distances = cdist(scaled[:_PROBES], scaled)
+    nearest = np.where(distances > 0, distances, np.inf).min(axis=1)
+    if not np.isfinite(nearest).all():
+        return 1.0, 1.0
+    near = float(np.median(nearest))
+    return near, max(float(np.quantile(distances, 0.9)), near)
