@@ -49,6 +49,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise TypeError(f"save takes a {', '.join(_MODULES)}, not a {type(model).__name__}")
     arrays: list[Array] = []
     content = _encode(model, arrays)
+    if (reading := getattr(model, "reading_", None)) is not None:
+        content["reading"] = _encode(reading, arrays)
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         for number, array in enumerate(arrays):
             with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
@@ -161,7 +163,12 @@ def _encode(value: Any, arrays: list[Array]) -> Any:
 
 def _revive(value: dict[str, Any], archive: zipfile.ZipFile) -> Any:
     kind = getattr(importlib.import_module(_MODULES[value["class"]]), value["class"])
-    return kind.from_state(_decode(value["state"], archive))
+    revived = kind.from_state(state := _decode(value["state"], archive))
+    if hasattr(revived, "predict"):  # how `gramtree fit` read its file, which only `predict` uses
+        revived.reading_ = _decode(value.get("reading"), archive)
+        if (fitted := state["fitted"]).get("reading_"):  # where format 1 has it
+            revived.reading_ = {"span": fitted["input_range_"]} | fitted["reading_"]
+    return revived
 
 
 def _decode(value: Any, archive: zipfile.ZipFile) -> Any:

@@ -132,8 +132,14 @@ def test_several_targets(results):
 
 
 def test_a_model_from_python_gets_pixels_on_its_own_scale(results, capsys):
-    gt.save(gt.GPClassifier(NET).fit(IMAGES / 255, LABELS), "unit")
-    assert results("predict unit digits.npz")["errors"] == 0
+    for zca in (None, 0.1):
+        gt.save(model := gt.GPClassifier(NET, zca=zca).fit(IMAGES / 255, LABELS), "unit")
+        predicted = results("predict unit digits.npz")["predictions"]["p(0)"]
+        np.testing.assert_allclose(predicted, model.predict_proba(IMAGES / 255)[:, 0])
+    np.save("masks.npy", masks := (IMAGES > 100).astype(np.uint8))
+    gt.save(model := gt.GPClassifier(NET).fit(masks, LABELS), "binary")
+    predicted = results("predict binary masks.npy")["predictions"]["p(0)"]
+    np.testing.assert_allclose(predicted, model.predict_proba(masks)[:, 0])
     gt.save(gt.GPClassifier(NET).fit(IMAGES / 100 - 1, LABELS), "centred")
     assert run(["predict", "centred", "digits.npz"]) == 2
     assert "fitted on -1 to 1.4" in capsys.readouterr().err
@@ -142,6 +148,9 @@ def test_a_model_from_python_gets_pixels_on_its_own_scale(results, capsys):
 def test_an_estimate_does_no_work(results):
     cost = results("fit digits.npz -k net.toml --float32 --flip --estimate -o m")
     assert cost["matrix_bytes"] == 4 * 600 * 601 // 2
+    for precision, size in (("", 4), ("--float64", 8)):
+        cost = results(f"fit digits.npz -k net.toml {precision} --estimate -o m")
+        assert cost["matrix_bytes"] == size * 300 * 301 // 2
     assert not Path("m").exists()
 
 
@@ -166,6 +175,8 @@ def test_an_estimate_does_no_work(results):
         ("solve digits.npz -k net.toml --ignore a", 2, "--ignore is for tables"),
         ("fit t.csv -o m --target b --labels counts.npy", 2, "both say"),
         ("fit t.csv -o m --target b --missing zero", 2, "drop or fill"),
+        ("fit digits.npz -o m --mean 1", 2, "for regression"),
+        ("fit t.csv -o m --target b --noise 1 --ridge 1", 2, "only one of them"),
         ("fit digits.npz", 2, "--output"),
         ("fit digits.npz -o digits.npz", 2, "also an input"),
         ("fit digits.npz -o m --memory lots", 2, "not a size"),

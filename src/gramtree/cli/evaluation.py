@@ -56,9 +56,12 @@ def evaluate(
     X: Array,
     plot: Path | None,
     detailed: bool,
-    std: bool = False,
+    std: dict[str, bool] | None = None,
 ) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The predictions by column, and figures about them; `detailed` adds the confusion matrix."""
+    """The predictions by column, and figures about them.
+
+    `detailed` adds the confusion matrix, and `std` holds the regressor's arguments for deviations.
+    """
     start = time.perf_counter()
     with warnings.catch_warnings():  # the columns were matched by name when they were read
         warnings.filterwarnings("ignore", "X does not have valid feature names")
@@ -89,8 +92,10 @@ def _classify(model: Any, X: Array) -> dict[str, Array]:
     return {"prediction": classes[probabilities.argmax(axis=1)], **by_class}
 
 
-def _regress(model: Any, named: Sequence[str], X: Array, std: bool) -> dict[str, Array]:
-    predicted = model.predict(X, return_std=True) if std else [model.predict(X)]
+def _regress(
+    model: Any, named: Sequence[str], X: Array, std: dict[str, bool] | None
+) -> dict[str, Array]:
+    predicted = model.predict(X, **std) if std else [model.predict(X)]
     columns = {}
     for kind, values in zip(("prediction", "std"), predicted, strict=False):
         if values.ndim == 1:

@@ -63,7 +63,8 @@ def predict(
         data = replace(data, labels=None)
     usable, X = replace(reading, missing=style.missing).inputs(data)
     kept = data if usable.all() else data[usable]
-    columns, results = evaluation.evaluate(model, reading, kept, X, plot, json, std)
+    asked = {"return_std": True} if std else {}
+    columns, results = evaluation.evaluate(model, reading, kept, X, plot, json, asked)
     gaps = evaluation.gaps(data, data, style.missing)
     table = {} if data.files is None else {"file": data.files.tolist()}
     table |= {name: _spread(values.tolist(), usable) for name, values in columns.items()}

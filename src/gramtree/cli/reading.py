@@ -12,6 +12,8 @@ from gramtree.data.encoding import Encoding
 from gramtree.data.sources import Dataset
 from gramtree.runtime.checks import Array, real_number
 
+_SHOWN = 4096  # training inputs from which their scale is seen
+_ROUNDING = 1e-3  # of pixels that were whitened in float32, and restored
 _OTHER_SCALE = 40  # a ratio of brightness that no lighting explains
 
 
@@ -61,21 +63,24 @@ class Reading:
     def of(cls, model: Any, file: Path) -> Self:
         """What `fit` kept with a model; for one fitted in Python, what its inputs show."""
         try:
-            return cls._shown(model) if model.reading_ is None else cls._kept(model, model.reading_)
+            return cls._shown(model) if model.reading_ is None else cls._kept(model.reading_)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise ValueError(f"{file} is damaged ({error!r})") from error
 
     @classmethod
-    def _kept(cls, model: Any, kept: dict[str, Any]) -> Self:
+    def _kept(cls, kept: dict[str, Any]) -> Self:
         encoding = Encoding(**kept["encoding"] | {"shape": tuple(kept["encoding"]["shape"])})
         columns = Columns(**kept["columns"] | {"kinds": kept["columns"].get("kinds") or {}})
-        span = kept.get("span") or model.input_range_
-        return cls(encoding, columns, span, kept.get("missing"), kept.get("means"))
+        low, high = map(float, kept["span"])
+        return cls(encoding, columns, (low, high), kept.get("missing"), kept.get("means"))
 
     @classmethod
     def _shown(cls, model: Any) -> Self:
-        low, high = model.input_range_
-        encoding = Encoding(model.input_shape_, 1.0, low >= 0 and high <= 1, "float64", "float64")
+        X = model._some_inputs(_SHOWN)
+        low, high = float(X.min()), float(X.max())
+        unit = low >= -_ROUNDING and high <= 1 + _ROUNDING
+        source = "bool" if np.abs(X - (X > 0.5)).max() < _ROUNDING else "float64"
+        encoding = Encoding(model.input_shape_, 1.0, unit, "float64", source)
         names = list(getattr(model, "feature_names_in_", ()))
         return cls(encoding, Columns(names, kinds={}), (low, high))
 
@@ -140,9 +145,7 @@ def first_empty_cell(data: Dataset) -> str:
     place = np.argwhere(_empty_cells(data))[0].tolist()
     if data.lines is None:
         return f"{data.name} holds NaN at {place}"
-    kinds = (data.columns.kinds or {}).items()
-    widths = {name: len(kind) for name, kind in kinds if isinstance(kind, list)}
-    column = [name for name in data.columns.inputs for _ in range(widths.get(name, 1))][place[1]]
+    column = _features(data.columns)[place[1]][0]
     return f"{data.name}, line {data.lines[place[0]]}, column {column!r}: the cell is empty"
 
 
@@ -150,6 +153,17 @@ def _filled(data: Dataset, means: Array | None) -> Dataset:
     if means is None or not (empty := _empty_cells(data)).any():
         return data
     return replace(data, inputs=np.where(empty, means, data.inputs))
+
+
+def _features(columns: Columns) -> list[tuple[str, str]]:
+    """The column behind each feature, and its category if it stands for one."""
+    groups = {name: kind for name, kind in (columns.kinds or {}).items() if isinstance(kind, list)}
+    return [(name, category) for name in columns.inputs for category in groups.get(name, [""])]
+
+
+def feature_names(columns: Columns) -> list[str]:
+    """Such as "year" or "island=Biscoe"."""
+    return [f"{name}={category}" if category else name for name, category in _features(columns)]
 
 
 def described(columns: Columns) -> list[str]:

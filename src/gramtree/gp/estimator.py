@@ -30,7 +30,7 @@ class GaussianProcess(BaseEstimator):
     """Targets are a draw from amplitude_ × kernel, plus noise. Subclasses define the targets."""
 
     _SAVED: ClassVar[tuple[str, ...]] = (
-        *("n_features_in_", "feature_names_in_", "input_shape_", "input_range_", "reading_"),
+        *("n_features_in_", "feature_names_in_", "input_shape_"),
         *("amplitude_", "noise_", "method_", "iterations_", "residual_", "entries_"),
         *("_misfit", "_times", "_rows"),
     )
@@ -62,6 +62,11 @@ class GaussianProcess(BaseEstimator):
     def kernel_(self) -> Kernel:
         """The kernel in use, with any parameters that were learned."""
         return self._posterior.kernel
+
+    def _some_inputs(self, count: int) -> Array:
+        """At most `count` training inputs from all over the set, as they were before whitening."""
+        X = self._posterior.X[:: -(-len(self._posterior.X) // count)]
+        return X if self._whitening is None else self._whitening.undo(X)
 
     def log_marginal_likelihood(self) -> float:
         """Of the observations that the model is conditioned on, summed over the targets."""
@@ -146,7 +151,10 @@ class GaussianProcess(BaseEstimator):
 
     def _validated(self, X: Any, y: Any, **checks: Any) -> tuple[Array, Array]:
         """The training data as arrays. The switches among the arguments are checked too."""
-        self.__dict__.pop("_posteriors", None)  # a fit that fails leaves no mixture of two models
+        for name in [name for name in vars(self) if name.endswith("_") or name == "_posteriors"]:
+            delattr(
+                self, name
+            )  # so that no mixture of two models is left, even by a fit that fails
         for name in {"optimize", "flip", "approximate"} & vars(self).keys():
             if not isinstance(value := getattr(self, name), bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
@@ -163,8 +171,6 @@ class GaussianProcess(BaseEstimator):
         `single` says whether float32 entries would do for any inputs, as they do to classify.
         """
         self.input_shape_: tuple[int, ...] = X.shape[1:]
-        self.input_range_ = float(X.min()), float(X.max())
-        self.reading_: dict[str, Any] | None = None  # how `gramtree fit` read the training file
         rows, white = np.arange(len(X)), None
         kernel: Kernel | None = None
         if self._precomputed:

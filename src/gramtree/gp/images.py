@@ -67,3 +67,9 @@ class Whitening:
             along = (centred @ self.basis) * self.corrections
             white[batch] = self.gain * centred + along @ self.basis.T
         return white.reshape(X.shape)
+
+    def undo(self, white: Array) -> Array:
+        """The inputs that gave these."""
+        flat = white.reshape(len(white), -1).astype(np.float64)
+        along = (flat @ self.basis) * (1 / (self.gain + self.corrections) - 1 / self.gain)
+        return (self.mean + flat / self.gain + along @ self.basis.T).reshape(white.shape)

@@ -1,0 +1,56 @@
+"""What `fit` reports about the model that it made."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from gramtree.cli.reading import Reading, described, feature_names
+
+_LONGEST = 200  # characters of a kernel's expression on the screen
+
+
+def summary(model: Any, reading: Reading, as_json: bool) -> dict[str, Any]:
+    """How the file was read, what was learned, and what the solve did."""
+    classes, support = getattr(model, "classes_", None), getattr(model, "support_", None)
+    regression = {
+        "mean": getattr(model, "mean_", None),
+        "amplitude": model.amplitude_,
+        "noise": model.noise_,
+        "noise_std": np.sqrt(model.noise_),
+    }
+    return {
+        "shape": "×".join(map(str, reading.encoding.shape)),
+        "divided_by": reading.encoding.scale if reading.encoding.scale != 1 else None,
+        "columns": described(reading.columns) or None,
+        "target": reading.columns.targets or None,
+        "task": "regress" if classes is None else "classify",
+        "classes": classes,
+        "inputs_kept": None if support is None else len(support),
+        **_kernel(model.kernel_, feature_names(reading.columns), as_json),
+        **(regression if classes is None else {"noise": model.noise_}),
+        "method": model.method_,
+        "iterations": model.iterations_,
+        "residual": model.residual_,
+        "entries": model.entries_,
+    }
+
+
+def _kernel(kernel: Any, names: list[str], as_json: bool) -> dict[str, Any]:
+    """The kernel, and for a table the finite length scales of each of its parts, by column."""
+    vectors = [
+        value
+        for name, value in kernel.nested_arguments().items()
+        if name.endswith("lengthscale") and np.ndim(value) and len(value) == len(names)
+    ]
+    parts = [{n: v for n, v in zip(names, each, strict=True) if v < np.inf} for each in vectors]
+    if as_json:  # in full, so that --kernel can take it
+        return {"kernel": repr(kernel), "length_scales": parts or None}
+    text = f"{kernel:.3g}"
+    if parts or len(text) > _LONGEST:
+        text = re.sub(r"(?<=lengthscale=)\(.*?\)", "…", text)
+    lines: dict[str, Any] = {"kernel": text if len(text) <= _LONGEST else f"{text[:_LONGEST]}…"}
+    for number, part in enumerate(parts, 1):
+        key = f"length_scales_{number}" if len(parts) > 1 else "length_scales"
+        lines[key] = [f"{name} {value:.3g}" for name, value in part.items()]
+    return lines
