@@ -143,6 +143,9 @@ def test_a_model_from_python_gets_pixels_on_its_own_scale(results, capsys):
     gt.save(gt.GPClassifier(NET).fit(IMAGES / 100 - 1, LABELS), "centred")
     assert run(["predict", "centred", "digits.npz"]) == 2
     assert "fitted on -1 to 1.4" in capsys.readouterr().err
+    gt.save(gt.GPClassifier().fit(IMAGES[:50, 0] / 255, LABELS[:50]), "planes")
+    np.save("planes.npy", IMAGES[:, 0])
+    assert run(["predict", "planes", "planes.npy"]) == 2
 
 
 def test_an_estimate_does_no_work(results):

@@ -12,7 +12,6 @@ from gramtree.data.encoding import Encoding
 from gramtree.data.sources import Dataset
 from gramtree.runtime.checks import Array, real_number
 
-_SHOWN = 4096  # training inputs from which their scale is seen
 _ROUNDING = 1e-3  # of pixels that were whitened in float32, and restored
 _OTHER_SCALE = 40  # a ratio of brightness that no lighting explains
 
@@ -76,10 +75,10 @@ class Reading:
 
     @classmethod
     def _shown(cls, model: Any) -> Self:
-        X = model._some_inputs(_SHOWN)
+        X = model._original_inputs()
         low, high = float(X.min()), float(X.max())
         unit = low >= -_ROUNDING and high <= 1 + _ROUNDING
-        source = "bool" if np.abs(X - (X > 0.5)).max() < _ROUNDING else "float64"
+        source = "float64" if ((X > _ROUNDING) & (X < 1 - _ROUNDING)).any() else "bool"
         encoding = Encoding(model.input_shape_, 1.0, unit, "float64", source)
         names = list(getattr(model, "feature_names_in_", ()))
         return cls(encoding, Columns(names, kinds={}), (low, high))
@@ -101,9 +100,9 @@ class Reading:
         """Refuse images on another scale than the training images, such as 0–255 against ±3."""
         low, high = self.span
         seen, now = max(-low, high), max(-X.min(), X.max())
-        if X.ndim == 4 and now and not seen / _OTHER_SCALE < now < seen * _OTHER_SCALE:
+        if X.ndim > 2 and now and not seen / _OTHER_SCALE < now < seen * _OTHER_SCALE:
             problem = (
-                f"the pixels of {name} span {X.min():.3g} to {X.max():.3g} as the model reads "
+                f"the values of {name} span {X.min():.3g} to {X.max():.3g} as the model reads "
                 f"them, but it was fitted on {low:.3g} to {high:.3g}"
             )
             if now > seen:

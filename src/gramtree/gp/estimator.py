@@ -63,10 +63,10 @@ class GaussianProcess(BaseEstimator):
         """The kernel in use, with any parameters that were learned."""
         return self._posterior.kernel
 
-    def _some_inputs(self, count: int) -> Array:
-        """At most `count` training inputs from all over the set, as they were before whitening."""
-        X = self._posterior.X[:: -(-len(self._posterior.X) // count)]
-        return X if self._whitening is None else self._whitening.undo(X)
+    def _original_inputs(self) -> Array:
+        """The training inputs; of whitened ones, which are slow to restore, at most 1,000."""
+        X = self._posterior.X
+        return X if self._whitening is None else self._whitening.undo(X[:: len(X) // 1000 + 1])
 
     def log_marginal_likelihood(self) -> float:
         """Of the observations that the model is conditioned on, summed over the targets."""
