@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from gpu import standin
 from gpu.hardware import has_gpu, skip_comparison
 from gpu.networks import random_network
+from kernels import plain
 from kernels.test_values import REFERENCES, network_of
 
 import gramtree as gt
@@ -51,3 +53,77 @@ def test_random_networks(seed, form):
     kernel = gt.NTK(network) if rng.random() < 0.5 else network
     X, Z = rng.standard_normal((2, 2, *shape))
     assert_matches_the_cpu(kernel, X, Z, np.float64 if rng.random() < 0.5 else np.float32)
+
+
+def layers(count, size=3, **options):
+    return [gt.Conv2d(size, var_weight=2.0, var_bias=0.1, **options), gt.ReLU()] * count
+
+
+SIGNAL = gt.Conv1d(9), gt.ReLU(), gt.Conv1d(70, 3), gt.GELU()
+SHAPES = {
+    "two warps a plane": ((2, 40, 64), [*layers(2), *layers(1, stride=2), gt.Dense()]),
+    "two warps, pooled": ((1, 6, 34), [*layers(1), gt.AvgPool(2), *layers(1), gt.GlobalAvgPool()]),
+    "beyond shared memory": ((1, 150, 130), [*layers(2), gt.Dense()]),
+    "a long signal": ((2, 16_000), [*SIGNAL, gt.AvgPool(4), gt.ReLU(), gt.Dense()]),
+    "a pooled signal": ((1, 90), [*SIGNAL, gt.AvgPool(2), gt.ReLU(), gt.GlobalAvgPool()]),
+    "unpadded": (
+        (1, 13, 11),
+        [*layers(2, padding=0), gt.AvgPool(3), *layers(1), gt.GlobalAvgPool()],
+    ),
+    "deep": ((5, 4, 4), [*layers(150), gt.Dense()]),
+    "a pixel that grows": ((7, 1, 1), [*layers(1, 2, padding=2), gt.GlobalAvgPool()]),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_shapes_at_the_limits_of_each_form(name, rng):
+    shape, parts = SHAPES[name]
+    X, Z = rng.standard_normal((2, 1, *shape))
+    assert_matches_the_cpu(gt.NTK(gt.Sequential(*parts)), X, Z, np.float64)
+
+
+def test_a_gpu_with_little_shared_memory(monkeypatch, rng):
+    standin.install(monkeypatch, capability=75)
+    X, Z = rng.random((2, 3, 1, 28, 28))
+    assert_matches_the_cpu(gt.architecture("n5"), X, Z, np.float32)
+
+
+@pytest.mark.parametrize("first", [gt.Dense(2), gt.Conv2d(3)], ids=["dense", "convolution"])
+def test_tangent_of_nearly_equal_inputs(first, rng):
+    network = gt.Sequential(*[first, gt.ReLU()] * 3, gt.Dense())
+    distances = np.array([0, 0, *np.logspace(-9, 0, 19)]).reshape(-1, 1, 1, 1)
+    X = 3 * rng.standard_normal((2, 3, 3)) + distances * rng.standard_normal((21, 2, 3, 3))
+    for dtype, tol in (np.float64, 1e-7), (np.float32, 1e-5):
+        X = X.astype(dtype)
+        expected, kernel = plain.kernels(network, X, X)[1], gt.NTK(network).cuda()
+        np.testing.assert_allclose(kernel(X), expected, rtol=tol)
+        np.testing.assert_allclose(kernel(X[:5], X), expected[:5], rtol=tol)
+        np.testing.assert_allclose(kernel(X[1:], X[:-1], diag=True), expected.diagonal(-1), tol)
+
+
+def test_few_nearly_equal_pairs_among_many_are_found(rng):
+    X = rng.standard_normal((70, 40)).astype(np.float32)
+    kernel, Z = gt.NTK(gt.Sequential(*[gt.Dense(2), gt.ReLU()] * 3, gt.Dense())), X[::-1] * 1.0001
+    expected = kernel(X.astype(float), Z.astype(float))
+    np.testing.assert_allclose(kernel.cuda()(X, Z), expected, rtol=1e-5)
+
+
+def test_tangent_of_images_with_equal_backgrounds(rng):
+    """There a covariance equals both variances, and must do so to the bit."""
+    X = np.pad(rng.standard_normal((4, 1, 3, 3)), [(0, 0), (0, 0), (0, 6), (0, 6)]) * 9
+    assert_matches_the_cpu(gt.NTK(gt.Sequential(*layers(3), gt.Dense())), X[:2], X[2:], np.float32)
+
+
+def test_the_whole_range_of_float32(rng):
+    network, X = gt.Sequential(*[gt.Conv2d(3), gt.ReLU()] * 2, gt.Dense()), rng.random((3, 1, 4, 4))
+    X[0], X[1, 0, :, :3] = 0, 1e-24  # a blank image, and pixels whose squares underflow
+    for scale in 1e-17, 1e-11, 1e16, 1e19:
+        assert_matches_the_cpu(network, scale * X[:2], scale * X[2:], np.float32)
+    with pytest.raises(OverflowError, match="pass float64"):
+        network.cuda()(1e25 * X.astype(np.float32))
+
+
+def test_saturated_inputs_get_float64(rng):
+    X = rng.standard_normal((6, 4)) * np.array([1, 300, 1, 500, 400, 1])[:, None]
+    kernel = gt.NTK(gt.Sequential(gt.Dense(), gt.Erf(), gt.Dense()))
+    assert_matches_the_cpu(kernel, X[:4], X[4:], np.float32)

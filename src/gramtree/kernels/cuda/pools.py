@@ -134,14 +134,17 @@ class Stored(Sweep):
         closed = groups.count == groups.period
         skipped = 0 if closed else 1  # the first plane would only add to a δ that is not needed
         self.items, self.length = across.count, groups.count * size - skipped
-        self.registers = 2 * self._parts * rows
         along = Cycle(groups.first * size + skipped, self.length, period)
         self.choose = f"t{a} = {along.at('visit')}, t{b} = {across.at('item')};"
-        self.before = f"real now[{self._parts}][{rows}] = {{}}, next[{self._parts}][{rows}] = {{}};"
+        now, later = (f"real {name}[{self._parts}][{rows}] = {{}};" for name in ("now", "next"))
+        lasting = size > 2  # or else `next` is begun and handed on at the same plane
+        self.before = lines(now, later if lasting else "")
+        self.registers = (1 + lasting) * self._parts * rows
         value = f"{self._planes.last}[0][part][i * {size} + d]"
         first, each = f"item * {groups.count}", self._each()
         finished = self._at(f"{first} + (visit + {skipped}) / {size}u")
         self.store = lines(
+            "" if lasting else later,
             f"const int rest = (visit + {skipped}) % {size}u;",
             block(
                 f"EACH(d, {size})",

@@ -5,6 +5,7 @@ share their records in the L1 cache. With pools, a team of groups shares a pair'
 """
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +22,8 @@ from gramtree.kernels.plan import Plan, Window
 LONGEST_SIDE = 128
 _MOST_STATE = 256  # registers of a thread for planes; somewhat fewer already spill
 _MOST_TERMS = 256  # that a pooled number is summed from in the working precision
-_MOST_ROWS = 4000  # through which the code sums and turns, for a compilation in seconds
-_BATCH_STATE, _BATCH_ROWS = 64, 600
+_MOST_ROWS = 2000  # through which the code sums and turns, for a compilation in seconds
+_BATCH_STATE, _BATCH_ROWS = 64, 400
 _SPARE = 44  # registers for addresses and for values on their way
 _THREADS = {128: 512, 168: 384, 255: 256}  # that a block can have, by the registers of each
 
@@ -92,7 +93,7 @@ def _side(stage: Stage) -> int:
 
 def _rows(written: _Written) -> int:
     """A measure of the length of a stage's code."""
-    return written.planes.text.count("turn<") * _side(written.stage) * written.stage.last.parts
+    return sum(map(int, re.findall(r"turn<(\d+)", written.planes.text))) * written.stage.last.parts
 
 
 def _suits(stage: Stage) -> bool:
