@@ -11,11 +11,14 @@ import hashlib
 import mmap
 import os
 import re
+import shutil
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 HEADER = Path(__file__).with_name("emulator.h")
 BUILT = Path(__file__).parent / "__pycache__" / "emulated"
@@ -40,6 +43,8 @@ class Kernel:
     """The function `name` of `source`. Blocks have one dimension."""
 
     def __init__(self, source, name):
+        if sys.platform != "linux" or not shutil.which(COMPILER[0]):
+            pytest.skip("the emulator needs Linux and g++")
         head = (
             rf'extern "C" __global__ void (?:__launch_bounds__\((\d+)[^)]*\)\s+)?{name}\(([^)]*)\)'
         )
