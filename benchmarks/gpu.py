@@ -26,6 +26,8 @@ from gramtree.runtime.devices import require_gpu
 GREY, COLOUR = (1, 28, 28), (3, 32, 32)
 NAMED = dict.fromkeys(["convnet-gp", "residual-cnn-gp", "resnet-gp", "n5"], GREY)
 NAMED |= dict.fromkeys(["myrtle5", "myrtle7", "myrtle10"], COLOUR)
+SHANKAR = [f"shankar{depth}{kind}" for kind in ("", "-exp") for depth in (5, 7, 10)]
+NAMED |= dict.fromkeys(SHANKAR, COLOUR)
 NETWORKS = {name: (gt.architecture(name), shape) for name, shape in NAMED.items()}
 
 
@@ -117,7 +119,7 @@ def beside_torch(names, device="cuda"):
     import gpu_torch
     import torch
 
-    for name in names:
+    for name in (name for name in names if name not in SHANKAR):  # gpu_torch has only ReLU
         (network, shape), (X, Z) = NETWORKS[name], images(name, "torch")
         tensors, best = (torch.from_numpy(side).to(device) for side in (X, Z)), 0
         for form, function in gpu_torch.forms(network.plan(shape, True, False), *tensors):

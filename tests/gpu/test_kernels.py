@@ -132,7 +132,7 @@ def test_scratch_shrinks_to_the_free_memory(monkeypatch, images):
 
 
 def test_repeated_steps_become_loops():
-    assert text.rolled("a;|b;|c;|c;|b;|c;|c;|d;".split("|")).count("REPEAT") == 2
+    assert text.rolled(["a;", "b;", "c;", "c;", "b;", "c;", "c;", "d;"]).count("REPEAT") == 2
     sizes = [
         len(program.Code(network.plan((1, 8, 8)), np.dtype("f4"), False, 49_152).text)
         for network in (gt.Sequential(*[gt.resnet_block()] * n, gt.Dense()) for n in (40, 400))
