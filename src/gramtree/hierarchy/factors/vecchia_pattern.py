@@ -12,14 +12,14 @@ import numpy as np
 
 from gramtree.hierarchy.distances import Metric
 from gramtree.hierarchy.neighbours import nearest_neighbours
-from gramtree.matrices.base import Index, Matrix
+from gramtree.matrices.base import Matrix
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array, whole_number
 from gramtree.runtime.jit import compiled
 from gramtree.runtime.threads import parallel_map, spans
 
-DEGREE = 10  # neighbours of a row in the graph
-SLOTS = 16  # for its edges, which also include reversed ones and bridges
+DEGREE = 14  # neighbours of a row in the graph
+SLOTS = 24  # for its edges, which also include reversed ones and bridges
 CANDIDATES = 2.5  # rows that a walk collects for each that is kept
 COMPLETE = 512  # among so few rows, all earlier ones are candidates
 BATCH = 1 << 17  # candidates in a thread's share
@@ -74,50 +74,29 @@ def earlier_neighbours(
     rng = rng or np.random.default_rng(0)
     count = min(whole_number("count", count, 0), matrix.n - 1)
     order = rng.permutation(matrix.n)
-    lengths = np.sqrt(Metric(matrix, "angle").diagonal)
+    metric = Metric(matrix, "angle")
     neighbours = np.full((matrix.n, count), -1, np.int32)
     stops = [matrix.n]
     while stops[0] > max(COMPLETE, 4 * count):
         stops.insert(0, stops[0] // 2)
     with progress.task("Ordering neighbours", matrix.n) as advance:
         for start, stop in itertools.pairwise([0, *stops] if count else []):
-            _fill_level(matrix, lengths, order[:stop], start, neighbours, rng)
+            _fill_level(metric, order[:stop], start, neighbours, rng)
             advance(stop - start)
     return Pattern(order, neighbours)
 
 
-class _Principal(Matrix):
-    """The submatrix of some rows and the same columns."""
-
-    def __init__(self, whole: Matrix, members: Array) -> None:
-        super().__init__(len(members), whole.dtype)
-        self.whole, self.members = whole, members
-
-    def block(self, rows: Index, cols: Index) -> Array:
-        return self.whole.block(self.members[rows], self.members[cols])
-
-    def blocks(self, rows: Array, cols: Array | None = None) -> Array:
-        return self.whole.blocks(self.members[rows], None if cols is None else self.members[cols])
-
-    def diagonal(self) -> Array:
-        return self.whole.check()[self.members]
-
-
 def _fill_level(
-    matrix: Matrix,
-    lengths: Array,
-    members: Array,
-    start: int,
-    neighbours: Array,
-    rng: np.random.Generator,
+    metric: Metric, members: Array, start: int, neighbours: Array, rng: np.random.Generator
 ) -> None:
     """The neighbours of members[start:] among the `members` before each."""
+    matrix, lengths = metric.matrix, np.sqrt(metric.diagonal)
     if not start:
         candidates = np.where(np.tri(len(members), k=-1, dtype=bool), members, members[:, None])
         values = matrix.block(members, members).astype(np.float64, copy=False)
         _keep_nearest(values, members, candidates, lengths, neighbours)
         return
-    found = nearest_neighbours(Metric(_Principal(matrix, members), "angle"), DEGREE, rng).nearest
+    found = nearest_neighbours(metric, DEGREE, rng, among=members).nearest
     edges, used = _undirected(np.ascontiguousarray(found, np.int32))
     ranks = np.full(matrix.n + 1, -1, np.int32)  # the last is that of a gap
     ranks[members] = np.arange(len(members))
