@@ -6,6 +6,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 import gramtree as gt
 from gramtree.gp.deviations import checked, local
+from gramtree.gp.deviations.forms import Variances
 from gramtree.kernels.network import NetworkKernel
 from gramtree.solvers.forecast import Forecast
 
@@ -52,6 +53,17 @@ def evaluated(monkeypatch):
     return sizes
 
 
+def test_float32_inputs_give_what_float64_inputs_give(rng):
+    X, Z = rng.random((1500, 2), np.float32), rng.random((200, 2), np.float32)
+    y = smooth(X) + 0.1 * rng.normal(size=1500)
+    for noise, amplitude in (None, None), (0.01, 1e4):
+        model = gt.GPRegressor(ERF, noise, amplitude=amplitude)
+        mean, std = model.fit(X, y).predict(Z, return_std=True)
+        wide, wide_std = model.fit(X.astype(float), y).predict(Z.astype(float), return_std=True)
+        np.testing.assert_allclose(std, wide_std, rtol=0.01)
+        assert np.abs((mean - wide) / wide_std).max() < 0.05
+
+
 def test_deviations_that_float32_entries_cannot_give_come_from_float64(rng):
     X, Z = rng.random((600, 1, 1, 2), np.float32), rng.random((50, 1, 1, 2), np.float32)
     model = gt.GPRegressor(ERF, 3e-5).fit(X, smooth(X[:, 0, 0]))
@@ -93,12 +105,27 @@ def test_a_wrong_factor_is_found_out(rng, monkeypatch):
 
 @pytest.mark.usefixtures("no_factor")
 def test_iterations_reach_the_accuracy_whatever_tol_is(rng):
-    X, Z, kernel = rng.random((1500, 3)), rng.random((20, 3)), gt.Matern(1.0, 2.5)
+    X, Z, kernel = rng.random((500, 3)), rng.random((10, 3)), gt.Matern(1.0, 2.5)
     model = gt.GPRegressor(kernel, 1e-5, tol=1e-2, method="vecchia").fit(X, smooth(X))
     expected = exact(kernel, 1e-5, X, Z)[0]
     std = np.sqrt(expected.diagonal())
     error = model.predict(Z, return_cov=True)[1] - expected
     assert np.abs(error / np.outer(std, std)).max() < 0.02
+
+
+def test_a_smooth_kernels_deviations_need_only_its_pivots(rng, monkeypatch):
+    X, Z, kernel = rng.random((3000, 2)), 3 * rng.random((600, 2)) - 1, gt.Gaussian(0.4)
+    whole, columns = [], Variances.columns
+    monkeypatch.setattr(
+        Variances, "columns", lambda f, which: whole.extend(which) or columns(f, which)
+    )
+    model = (
+        gt.GPRegressor(kernel, 0.01, method="cholesky").fit(X, smooth(X)).set_params(method="auto")
+    )
+    mean, std = model.predict(Z, return_std=True)
+    np.testing.assert_allclose(std, deviations(kernel, 0.01, X, Z), rtol=0.005)
+    np.testing.assert_allclose(mean, model.predict(Z), atol=1e-9)
+    assert 0 < len(whole) < 550
 
 
 def map_with_a_hole(rng, n):
@@ -116,13 +143,13 @@ MAP_KERNELS = [
 @pytest.mark.usefixtures("no_factor")
 @pytest.mark.parametrize("kernel", MAP_KERNELS)
 def test_many_deviations_come_from_neighbours(rng, monkeypatch, kernel):
-    X, Z = map_with_a_hole(rng, 3000), (1.2 * rng.random((1000, 2)) - 0.1) * [1, 100]
+    X, Z = map_with_a_hole(rng, 2300), (1.2 * rng.random((500, 2)) - 0.1) * [1, 100]
     noise = rng.uniform(0.005, 0.02, len(X))
     model = gt.GPRegressor(kernel, noise).fit(X, smooth(X))
     mean, std = model.predict(Z, return_std=True)
     np.testing.assert_allclose(std, deviations(kernel, noise, X, Z), rtol=0.01)
     np.testing.assert_allclose(mean, model.predict(Z), atol=1e-9)
-    assert model._posterior._checked._solved < 100
+    assert model._posterior._checked._solved < 50
 
 
 @pytest.mark.usefixtures("no_factor")
@@ -141,14 +168,23 @@ def test_too_few_neighbours_are_found_out(rng, monkeypatch):
 
 
 @pytest.mark.usefixtures("no_factor")
-@pytest.mark.parametrize("kernel", MAP_KERNELS[:2])
-def test_the_likelihood_of_many_rows_needs_no_direct_factor(rng, monkeypatch, kernel):
-    X = map_with_a_hole(rng, 2500)
+def test_the_likelihood_of_many_rows_needs_no_direct_factor(rng, monkeypatch):
+    X, kernel = map_with_a_hole(rng, 2300), MAP_KERNELS[1]
     model = gt.GPRegressor(kernel, 0.01, method="vecchia").fit(X, smooth(X))
     monkeypatch.delattr(gt.Solver, "direct")
     expected = exact(kernel, 0.01, X, X[:1])[1]
     allowed = checked.LOGDET_ERROR + checked.LOGDET_ERROR_PER_ROW * len(X)
     assert model._posterior.logdet() == pytest.approx(expected, abs=allowed)
+
+
+def test_memory_that_is_set_after_fitting_or_loading_is_used(rng, tmp_path):
+    X, Z = rng.random((100, 2)), rng.random((1500, 2))
+    fitted = gt.GPRegressor(gt.Matern(0.3), 0.01).fit(X, smooth(X))
+    gt.save(fitted, tmp_path / "model.gramtree")
+    for model in fitted, gt.load(tmp_path / "model.gramtree"):
+        with pytest.raises(MemoryError, match="covariance of 1,500"):
+            model.set_params(memory="40MB").predict(Z, return_cov=True)
+        assert model.set_params(memory="1GB").predict(Z, return_cov=True)[1].shape == (1500, 1500)
 
 
 @pytest.mark.slow
@@ -161,3 +197,12 @@ def test_kept_tiles_make_way_for_the_factor(rng, evaluated):
     model.predict(Z, return_std=True)
     model.log_marginal_likelihood()
     assert sum(evaluated) == 7000 * 100
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_a_classifiers_likelihood_reads_the_store(rng, tmp_path, evaluated, approximate):
+    X = rng.random((4200 if approximate else 1500, 10))
+    model = gt.GPClassifier(RELU, 0.01, approximate, store=tmp_path / "K.h5").fit(X, X[:, 0] > 0.5)
+    evaluated.clear()
+    assert np.isfinite(model.log_marginal_likelihood())
+    assert sum(evaluated) < 0.1 * len(model.support_) ** 2

@@ -103,7 +103,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         used, targets = data if entries is None else data[rows], data.Y.shape[1]
         probes = Probes.scatter(used.origin, (diagonal + shift)[rows], self._rng())
         posterior, solution = self._condition(kernel, used, solver, probes.B)
-        posterior.solver = None
+        if self.store is None or self._readable_store() is not None:
+            posterior.solver = None  # its tiles would hold much memory, and are seldom needed again
         scores = probes.left_out_scores(used.Y, posterior.weights, solution.x[:, targets:])
         aside = self._rng().permutation(np.setdiff1d(np.arange(len(data.X)), rows))[:_JUDGED]
         self.temperature_ = _temperature(posterior, data, rows[probes.rows], scores, aside)
@@ -177,6 +178,19 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     def predict_proba(self, X: Any) -> Array:
         """(m, classes): the softmax of the scores, calibrated on the training set."""
         return softmax(self._scores(X) / self.temperature_, axis=1)
+
+    def leave_one_out(self) -> Array:
+        """For each training row, its `decision_function` given all the other rows.
+
+        Equal inputs, and a row's mirror image, are left out with it. Raises ValueError if
+        `approximate` has dropped some rows.
+        """
+        scores = self._left_out()[0][0]
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def _readable_store(self) -> str | os.PathLike[str] | None:
+        """That of `approximate` holds the rows in another order, and those that were dropped."""
+        return None if self.approximate else self.store
 
     def _scores(self, X: Any) -> Array:
         return per_class(self._means(self._inputs(X)))

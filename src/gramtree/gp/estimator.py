@@ -2,8 +2,9 @@
 
 import copy
 import os
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -20,6 +21,8 @@ from gramtree.kernels.matrix import KernelMatrix
 from gramtree.matrices.store import stored_precision
 from gramtree.runtime.checks import Array, real_number, whole_number
 from gramtree.solvers.solver import Solution, Solver
+
+Result = TypeVar("Result")
 
 TOL = 1e-6
 _ARRAYS: dict[str, Any] = {"allow_nd": True, "dtype": [np.float64, np.float32]}
@@ -69,9 +72,13 @@ class GaussianProcess(BaseEstimator):
         return X if self._whitening is None else self._whitening.undo(X[:: len(X) // 1000 + 1])
 
     def log_marginal_likelihood(self) -> float:
-        """Of the observations that the model is conditioned on, summed over the targets."""
+        """Of the observations that the model is conditioned on, summed over the targets.
+
+        With n of them it is within 0.05 + n/10,000 for each target. Raises MemoryError or
+        ConvergenceError if that cannot be reached.
+        """
         self._prepare()
-        n, logdets = len(self._posterior.X), np.array([p.logdet() for p in self._posteriors])
+        n, logdets = len(self._posterior.X), np.array(self._from_each(Posterior.logdet))
         misfits = self._misfit / self.amplitude_ + n * np.log(2 * np.pi * self.amplitude_)
         return -0.5 * float(np.sum(misfits + logdets[self._groups]))
 
@@ -192,7 +199,8 @@ class GaussianProcess(BaseEstimator):
         if kernel is None and X.ndim > 2:
             kernel = default_kernel(X)
         X = self._in_precision(kernel, X if kernel is None else kernel.inputs("X", X), single)
-        return kernel, Observations(X, data.Y, data.noise, data.origin, rows)
+        copies = np.arange(len(X)).reshape(-1, len(rows)).T  # each row, and its mirror image
+        return kernel, Observations(X, data.Y, data.noise, data.origin, copies)
 
     def _noise(self, n: int, white: float | None) -> Array | None:
         """The variances that the caller gave, with those of a WhiteKernel."""
@@ -225,6 +233,30 @@ class GaussianProcess(BaseEstimator):
         check_is_fitted(self)
         for posterior in self._posteriors:
             posterior.use(**vars(self._settings()))
+            posterior.store = self._readable_store()
+
+    def _readable_store(self) -> str | os.PathLike[str] | None:
+        """The store, if it holds the posteriors' matrix."""
+        return self.store
+
+    def _from_each(self, ask: Callable[[Posterior], Result]) -> list[Result]:
+        """An answer from each posterior. Their factors are kept only if all fit together."""
+        answers = []
+        for posterior in self._posteriors:
+            answers.append(ask(posterior))
+            posterior.share_memory(len(self._posteriors))
+        return answers
+
+    def _left_out(self) -> list[tuple[Array, Array]]:
+        """Each posterior's `left_out` for the caller's rows."""
+        self._prepare()
+        if not hasattr(self, "_rows"):
+            raise ValueError("this model was saved without its rows' order; fit it again")
+        if (self._rows < 0).any():
+            raise ValueError(
+                "leave_one_out needs all the training rows, and approximate=True kept only some"
+            )
+        return self._from_each(lambda posterior: posterior.left_out(self._rows))
 
     def _inputs(self, X: Any, deviations: bool = False) -> Array:
         """New inputs, treated as the training inputs were."""

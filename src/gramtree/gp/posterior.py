@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
+from scipy.linalg.lapack import dpstrf
 
 from gramtree.backends.base import Cross
 from gramtree.backends.choice import backend_for
@@ -71,6 +72,11 @@ class Posterior:
         """Work with these settings from now on."""
         if (settings := replace(self.settings, **changes)) != self.settings:
             self.settings = settings
+            self._forget()
+
+    def share_memory(self, posteriors: int) -> None:
+        """Drop the factor, unless the memory holds one for each of so many."""
+        if posteriors > 1 and not self._solver().fits(4 * (posteriors + 1) * len(self.X) ** 2):
             self._forget()
 
     def mean(self, Z: Array) -> Array:
@@ -179,6 +185,14 @@ class Posterior:
                 matrix, self.shift, self.settings, self.store if stored else None
             )
         return self.solver
+
+
+def draws(covariance: Array, count: int, rng: Any) -> Array:
+    """(len(covariance), count) samples about 0. Pivoting copes with a singular `covariance`."""
+    lower, order, rank, _ = dpstrf(covariance, lower=True)
+    samples = np.empty((len(covariance), count))
+    samples[order - 1] = np.tril(lower[:, :rank]) @ rng.standard_normal((rank, count))
+    return samples
 
 
 def new_solver(matrix: Any, shift: Array, settings: Settings, store: Any = None) -> Solver:

@@ -6,15 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import check_random_state
 
 from gramtree.gp import foreign
 from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal
 from gramtree.gp.learning import Evidence, Learned, learn
 from gramtree.gp.objective import Given
+from gramtree.gp.posterior import draws
 from gramtree.gp.structure import learn_default
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
-from gramtree.runtime.checks import Array, real_number
+from gramtree.runtime.checks import Array, real_number, whole_number
 
 
 class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
@@ -138,22 +140,73 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
             fits.append(self._condition(kernel, targets, own))
         self._record(data, groups, fits)
 
-    def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
-        """The mean, and if asked the standard deviation or covariance of f, without the noise.
+    def predict(
+        self, X: Any, return_std: bool = False, return_cov: bool = False, with_noise: bool = False
+    ) -> Any:
+        """The mean, and if asked the standard deviation or the covariance.
 
-        For one target the shapes are (m,), (m,) and (m, m); several add a last axis.
+        Args:
+            X: m inputs, shaped like those of `fit`.
+            return_std: also return deviations, each within 1%.
+            return_cov: instead return covariances, each within 2% of the two deviations' product.
+            with_noise: give those of new measurements, not of the function f.
+
+        For one target the shapes are (m,), (m,) and (m, m); several add a last axis. Raises
+        ConvergenceError if the noise is too small for float64 to reach that accuracy.
         """
         if return_std and return_cov:
             raise ValueError("ask for return_std or return_cov, not both")
         Z = self._inputs(X, return_std or return_cov)
         if not (return_std or return_cov):
+            if with_noise:
+                raise ValueError("with_noise changes only deviations; also pass return_std=True")
             return self._shifted(self._means(Z))
-        moments = [
-            p.mean_and_covariance(Z) if return_cov else p.mean_and_variance(Z)
-            for p in self._posteriors
-        ]
-        mean, spread = self._in_targets_units(moments)
-        return mean, spread if return_cov else np.sqrt(spread)
+        noise = self._new_noise() if with_noise else 0.0
+        if return_std:
+            mean, variance = self._in_targets_units(
+                self._from_each(lambda p: p.mean_and_variance(Z))
+            )
+            return mean, np.sqrt(variance + noise)
+        mean, covariance = self._in_targets_units(
+            self._from_each(lambda p: p.mean_and_covariance(Z))
+        )
+        covariance[np.diag_indices(len(Z))] += noise
+        return mean, covariance
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
+        """Draws of f at the inputs X, without noise: (m, n_samples), or (m, targets, n_samples).
+
+        `random_state` is a seed, a NumPy generator, or None for new draws at each call. Raises as
+        `predict` does with `return_cov`.
+        """
+        count = whole_number("n_samples", n_samples)
+        generator = isinstance(random_state, np.random.Generator)
+        rng = random_state if generator else check_random_state(random_state)
+        mean, covariance = self.predict(X, return_cov=True)
+        if mean.ndim == 1:
+            return mean[:, None] + draws(covariance, count, rng)
+        by_target = [draws(each, count, rng) for each in np.moveaxis(covariance, -1, 0)]
+        return mean[..., None] + np.stack(by_target, axis=1)
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """For each training row, the mean and deviation of its target given all the other rows.
+
+        The deviations include the noise. Kernel, noise and mean stay as fitted. Copies of a row
+        that the fit counted once, and its mirror image, are left out with it.
+        """
+        means, variances = self._in_targets_units(self._left_out())
+        return means, np.sqrt(variances)
+
+    def _new_noise(self) -> Any:
+        """The noise variance of a new measurement, for each target."""
+        if np.shape(self.noise_) in ((), np.shape(self.mean_)):
+            return self.noise_
+        if np.ptp(self.noise_):
+            raise ValueError(
+                "with_noise needs one noise for all inputs, but the model has one for each; "
+                "add that of the new inputs to the squared deviations"
+            )
+        return self.noise_[0]
 
     def _in_targets_units(self, moments: list[tuple[Array, Array]]) -> tuple[Array, Array]:
         """The means and the variances or covariances, from those of each posterior."""
