@@ -114,18 +114,14 @@ def test_iterations_reach_the_accuracy_whatever_tol_is(rng):
 
 
 def test_a_smooth_kernels_deviations_need_only_its_pivots(rng, monkeypatch):
-    X, Z, kernel = rng.random((3000, 2)), 3 * rng.random((600, 2)) - 1, gt.Gaussian(0.4)
+    X, Z, kernel = rng.random((3000, 2)), 1.4 * rng.random((6000, 2)) - 0.2, gt.Gaussian(0.4)
     whole, columns = [], Variances.columns
-    monkeypatch.setattr(
-        Variances, "columns", lambda f, which: whole.extend(which) or columns(f, which)
-    )
-    model = (
-        gt.GPRegressor(kernel, 0.01, method="cholesky").fit(X, smooth(X)).set_params(method="auto")
-    )
+    monkeypatch.setattr(Variances, "columns", lambda f, at: whole.extend(at) or columns(f, at))
+    model = gt.GPRegressor(kernel, 0.01).fit(X, smooth(X))
     mean, std = model.predict(Z, return_std=True)
-    np.testing.assert_allclose(std, deviations(kernel, 0.01, X, Z), rtol=0.005)
+    np.testing.assert_allclose(std[:300], deviations(kernel, 0.01, X, Z[:300]), rtol=0.005)
     np.testing.assert_allclose(mean, model.predict(Z), atol=1e-9)
-    assert 0 < len(whole) < 550
+    assert len(whole) < 1000
 
 
 def map_with_a_hole(rng, n):

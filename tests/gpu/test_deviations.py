@@ -17,11 +17,12 @@ def everything(model, Z):
 @pytest.mark.parametrize(("n", "direct"), [(300, True), (300, False), (2000, False)])
 def test_the_gpu_gives_the_processors_deviations(monkeypatch, rng, n, direct):
     X, Z, kernel = rng.random((n, 2)), rng.random((100, 2)), gt.Matern(0.02)
-    expected = everything(gt.GPRegressor(kernel, 0.01).fit(X, X[:, 0]), Z)
+    noise = 0.0 if direct else 0.01  # without noise, the rounding check needs a solve
+    expected = everything(gt.GPRegressor(kernel, noise).fit(X, X[:, 0]), Z)
     standin.install(monkeypatch, 10**10, 90)
     if not direct:
         monkeypatch.setattr(gt.Solver, "forecast", lambda _, k: Forecast(np.inf, 10.0 * k, 1e11))
-    model = gt.GPRegressor(kernel, 0.01, device="cuda").fit(X, X[:, 0])
+    model = gt.GPRegressor(kernel, noise, device="cuda").fit(X, X[:, 0])
     for result, reference in zip(everything(model, Z), expected, strict=True):
         assert type(result) in (np.ndarray, float)
         np.testing.assert_allclose(result, reference, rtol=1e-8 if direct else 0.01)

@@ -178,6 +178,10 @@ class Checked:
     def _prepare(self, columns: int) -> None:
         """Make a factor, unless iterations are cheaper or there can be none."""
         self._solved += columns
+        solver, low_rank = self._solver, self._factor and self._factor.interpolation
+        many = columns >= 2 * solver.n and self._may_be_local() and solver.fits(12 * solver.n**2)
+        if many and not low_rank:  # the fit's Cholesky factor would hide one of low rank
+            self._solver, self._factor = solver.with_shift(solver.shift), None
         if self._factor is None:
             forecast = self._solver.forecast(self._solved)
             if forecast.direct <= max(QUICK, forecast.solving):
