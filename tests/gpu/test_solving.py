@@ -13,8 +13,10 @@ from solvers.problems import METHODS, exponential, lazy, residual
 import gramtree as gt
 from gramtree.backends import gpu_tiles
 from gramtree.cli.app import run
+from gramtree.hierarchy.factors.multilevel import Ranks
 from gramtree.matrices import base
 from gramtree.runtime import devices
+from gramtree.solvers.methods import Multilevel
 
 
 def has_gpu():
@@ -89,6 +91,7 @@ def test_the_plan_follows_the_gpus_memory_and_rates(monkeypatch, rng, memory, ca
 
 def test_tiles_and_vectors_stay_on_the_gpu_while_iterating(monkeypatch, rng):
     state = pretend(monkeypatch, tile=1100)
+    monkeypatch.setattr(Multilevel, "strengths", lambda _: [Multilevel(Ranks.for_size(2100))])
     solver = gt.Solver(exponential(2100), method="multilevel", device="cuda")
     solver.solve(B := rng.random((2100, 4)))
     state.reset()

@@ -8,7 +8,7 @@ from scipy.sparse.linalg import cg
 import gramtree as gt
 from gramtree.hierarchy.gofmm import construction
 from gramtree.hierarchy.gofmm.admissibility import Cost
-from gramtree.hierarchy.gofmm.compress import Compressor
+from gramtree.hierarchy.gofmm.compress import Compressor, forecast
 
 
 def with_holes(side, rng):
@@ -94,9 +94,12 @@ def test_the_product_drives_an_iteration(rng):
 
 @pytest.mark.parametrize("product_only", [False, True])
 @pytest.mark.parametrize("kernel", [gt.Matern(2.0), gt.Gaussian(15.0)], ids=repr)
-def test_the_size_is_foreseen_from_few_entries(kernel, product_only, rng):
-    compressor = Compressor(gt.KernelMatrix(kernel, with_holes(130, rng)), leaf_size=128)
-    before, forecast = compressor.entries, compressor.estimate(1e-7, product_only)
-    assert compressor.entries - before < 3e6
-    H = compressor.compress(1e-7, product_only=product_only)
-    assert 1 < forecast.nbytes / (H.nbytes + (0 if product_only else H.factorize(1).nbytes)) < 4
+def test_the_size_is_foreseen_from_few_entries(kernel, product_only, monkeypatch, rng):
+    for name in "LEAF_SIZE", "NEAR_LEAF_SIZE":
+        monkeypatch.setattr(f"gramtree.hierarchy.gofmm.compress.{name}", 128)
+    A = gt.KernelMatrix(kernel, with_holes(130, rng))
+    norm = np.linalg.norm(A[:: A.n // 100]) * 10
+    before, cost = A.entries, forecast(A, 1e-7 * norm, product_only, 0)
+    assert A.entries - before < 3e6
+    H = Compressor(A).compress(1e-7, product_only=product_only)
+    assert 1 < cost.nbytes / (H.nbytes + (0 if product_only else H.factorize(1).nbytes)) < 4

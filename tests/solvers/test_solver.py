@@ -7,14 +7,13 @@ import pytest
 from solvers.problems import METHODS, error, exponential, gaussian, lazy, residual
 
 import gramtree as gt
-from gramtree.solvers import methods, plan
+from gramtree.solvers import problem
 
 
 @pytest.fixture
 def small_is_1000(monkeypatch):
     """Brings the sizes at which `auto` changes method within the reach of dense references."""
-    monkeypatch.setattr(plan, "ROWS_PER_COLUMN", 100)
-    monkeypatch.setattr(plan, "SMALL", 1000)
+    monkeypatch.setattr(problem, "SMALL", 1000)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -26,23 +25,6 @@ def test_new_columns_and_shifts_evaluate_nothing(method, rng):
         s = each.solve(B)
         assert residual(K, s.x, B, shift) <= 1e-6
         assert s.entries == entries
-
-
-@pytest.mark.usefixtures("small_is_1000")
-@pytest.mark.parametrize(("make", "above"), [(exponential, "multilevel"), (gaussian, "gofmm")])
-def test_answers_agree_on_both_sides_of_a_change_of_method(make, above, rng):
-    for n, method in [(1000, "cholesky"), (1001, above)]:
-        K, b = make(n), rng.random(n)
-        s = gt.solve(lazy(K), b, 1e-3)
-        assert s.method == method
-        assert error(s.x, np.linalg.solve(K + 1e-3 * np.eye(n), b)) <= 2e-6
-
-
-@pytest.mark.usefixtures("small_is_1000")
-def test_many_columns_bring_cholesky(rng):
-    solver = gt.Solver(exponential(1100))
-    methods = [solver.solve(rng.random((1100, k))).method for k in (1, 30, 1)]
-    assert methods == ["multilevel", "cholesky", "cholesky"]
 
 
 @pytest.mark.usefixtures("small_is_1000")
@@ -115,21 +97,6 @@ def test_attempts_tell_each_stage_and_are_logged(caplog, rng):
     assert min(last.seconds, last.bytes) > 0
     for attempt in s.attempts:
         assert f"{attempt.stage}: {attempt.reason}" in caplog.text
-
-
-def test_a_stage_that_runs_out_of_memory_is_named_and_the_next_takes_over(monkeypatch, rng):
-    def refuse(*_):
-        raise MemoryError("no room")
-
-    monkeypatch.setattr(plan, "ROWS_PER_COLUMN", 10)
-    monkeypatch.setattr(methods.Multilevel, "build", refuse)
-    s = gt.solve(exponential(500), rng.random(500))
-    assert [(a.method, a.reason) for a in s.attempts] == [
-        ("multilevel", "out of memory: no room"),
-        ("cholesky", "converged"),
-    ]
-    with pytest.raises(MemoryError, match="no room"):
-        gt.solve(exponential(500), rng.random(500), method="multilevel")
 
 
 def test_kept_tiles_make_way_for_the_direct_factor(caplog, rng):

@@ -12,7 +12,7 @@ from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
 from gramtree.hierarchy.factors.schur import Target
 from gramtree.matrices.dense import DenseMatrix
 from gramtree.solvers.krylov import Goal, block_cg, norms
-from gramtree.solvers.survey import survey
+from gramtree.solvers.survey import Survey
 
 
 def factor_of(K, ranks, dtype=np.float64):
@@ -107,12 +107,18 @@ def test_pivoted_cholesky_keeps_its_limits():
     assert len(pivots) < 500
 
 
-def test_the_survey_tells_low_rank_from_full_rank():
-    for K, low in [
-        (gaussian(2000, 3), True),
-        (exponential(2000, 1), True),
-        (exponential(2000), False),
-    ]:
-        found = survey(DenseMatrix(K), 0)
-        assert found.compressible(1e-8) == low
-        assert found.norm == pytest.approx(np.linalg.norm(K), rel=0.1)
+def test_the_survey_sees_the_norm_and_a_low_rank():
+    smooth, rough = gaussian(2000, 2), exponential(2000)
+    for K in smooth, rough:
+        spectrum = Survey(DenseMatrix(K), 0).spectrum
+        assert spectrum.norm == pytest.approx(np.linalg.norm(K), rel=0.1)
+    assert spectrum.rank(1e-3) is None
+    needed = np.count_nonzero(np.cumsum(np.linalg.eigvalsh(smooth)) > 1e-3)
+    assert needed < Survey(DenseMatrix(smooth), 0).spectrum.rank(1e-3) < 2 * needed
+
+
+def test_the_survey_sees_whether_neighbours_screen():
+    line, space = (Survey(DenseMatrix(exponential(2000, d)), 0).screening(0.0) for d in (1, 8))
+    assert line.leak(10).max() < 1e-6  # a Markov process
+    assert space.leak(10).min() > 0.1
+    assert space.left(200) > space.left(2000)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from gramtree.runtime.devices import moved
 from gramtree.runtime.memory import format_bytes
 from gramtree.runtime.progress import format_seconds
 from gramtree.solvers.plan import plan
-from gramtree.solvers.survey import Survey
 from gramtree.solvers.workspace import Workspace
 
 _TRIAL_SECONDS = 0.1
@@ -71,21 +70,19 @@ def estimate_cost(
     own = backend.rates if on_gpu else Host().rates  # of this process alone
     entry_seconds = seconds / size**2 * own.entry_flops / backend.rates.entry_flops
     problem = workspace.problem(_SHIFT * float(matrix.view(slice(1), slice(1))[0, 0]), _COLUMNS)
-    if kernel.costly:  # a sample would take long, and show nothing
-        problem = replace(problem, survey=lambda: Survey.of_full_rank(matrix))
     stage = plan(problem)[0]
-    count = int(problem.triangle) * stage.keep + n * tests
-    solve_seconds = stage.seconds - stage.keep * problem.evaluation_seconds
+    count = int(problem.triangle) * stage.products.keep + n * tests
+    solve_seconds = stage.seconds - stage.products.keep * problem.evaluation_seconds
     return Cost(
         device="cuda" if on_gpu else "cpu",
-        method=str(stage.method),
+        method=str(stage),
         entries=count,
         kernel_seconds=count * entry_seconds,
         solve_seconds=solve_seconds * own.flops64 / _flops(backend.xp, min(n, matrix.side)),
-        matrix_bytes=int(problem.triangle) * dtype.itemsize * stage.keep,
-        factor_bytes=stage.nbytes,
+        matrix_bytes=int(problem.triangle) * dtype.itemsize * stage.products.keep,
+        factor_bytes=stage.nbytes + stage.products.nbytes,
         memory_bytes=workspace.memory,
-        overflow_bytes=stage.overflow,
+        overflow_bytes=stage.products.overflow,
     )
 
 

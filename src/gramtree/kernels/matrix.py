@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gramtree.kernels.base import Kernel
-from gramtree.matrices.base import UNKNOWN, Index, Matrix, digest
+from gramtree.matrices.base import UNKNOWN, Index, digest
 from gramtree.matrices.operator import Operator
 from gramtree.runtime.checks import Array, working_dtype
 from gramtree.runtime.devices import moved, namespace, on_device
@@ -42,9 +42,10 @@ class KernelMatrix(Operator):
         super().__init__(len(self.X), working_dtype(self.X))
         features = math.prod(self.X.shape[1:])
         if fused := self.kernel.fused(features):
-            self.entry_flops = len(fused.weights) * (60.0 + 5 * features)
-        else:
-            self.entry_flops = max(Matrix.entry_flops, 3.0 * features)
+            self.entry_flops = len(fused.weights) * (38 + 3.2 * features)
+            self.sparse = fused.reach(1e-16) is not None
+        elif self.kernel.costly:  # a network: a matrix product, and on images a few convolutions
+            self.entry_flops = 400.0 + features * (100 if self.X.ndim > 2 else 3)
 
     @property
     def xp(self) -> Any:

@@ -27,13 +27,14 @@ class Matrix(ABC):
         entries: how many entries have been evaluated or read so far.
         xp: the module of the arrays that `view` gives, and that `product` takes fastest.
         stored: whether entries cost only a look-up, so that keeping a copy gains nothing.
+        sparse: whether `product` skips the entries that are zero to rounding.
         entry_flops: what an entry costs, as the float64 operations of a matrix product that take as
             long. The default is for a function written in NumPy.
         known_symmetric: whether one triangle may stand for the other without a comparison.
         symmetric: false once `check` has seen that rounding set the two triangles apart.
     """
 
-    stored = False
+    stored = sparse = False
     entry_flops = 3000.0
     known_symmetric = symmetric = True
 

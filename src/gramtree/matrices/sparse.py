@@ -16,7 +16,7 @@ class SparseMatrix(Matrix):
         csr: the copy, without zeros or repeated entries.
     """
 
-    stored = True
+    stored = sparse = True
 
     def __init__(self, values: Any) -> None:
         if values.ndim != 2 or values.shape[0] != values.shape[1] or not values.shape[0]:

@@ -1,4 +1,8 @@
-"""The methods. Each states the bytes and seconds that it should take, and builds its factor."""
+"""The methods. Each states the bytes and seconds that it should take, and builds its factor.
+
+The laws for iterations are fitted to 120 random problems, of Matérn and Gaussian kernels in 1 to 32
+dimensions. Four in five lie within a factor of 1.8. `benchmarks/solve_auto.py` tests the choices.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -14,10 +18,11 @@ from gramtree.hierarchy.factor import Factor
 from gramtree.hierarchy.factors.cholesky import cholesky
 from gramtree.hierarchy.factors.lowrank import Woodbury, low_rank
 from gramtree.hierarchy.factors.multilevel import Ranks, multilevel
-from gramtree.hierarchy.factors.schur import Target
+from gramtree.hierarchy.factors.schur import SINGLE_PIVOT, Target
 from gramtree.runtime.checks import Array
+from gramtree.solvers.compressed import CompressedSource
 from gramtree.solvers.problem import Problem
-from gramtree.solvers.workspace import Workspace
+from gramtree.solvers.workspace import WIDEST, Workspace
 
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 # Relative to the diagonal, and added to preconditioners only. The last of each list exceeds what
@@ -25,6 +30,8 @@ SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 JITTERS = {DOUBLE: (0.0, 1e-12, 1e-9), SINGLE: (0.0, 1e-12, 1e-6, 1e-4)}
 SINGLE_JITTER = 2e-6
 EFFICIENCY = 0.75  # of a factorisation, against one large matrix product
+STEP_SECONDS = 5e-4  # that an iteration takes however small the matrix
+VECTOR_FLOPS = 5000  # that it takes for each number in B
 INDEFINITE = (
     "A + shift·I is indefinite: it has a negative eigenvalue that rounding does not explain. "
     "Check how A is computed, or pass a shift larger than that eigenvalue's size."
@@ -47,6 +54,7 @@ class Preconditioner:
         direct: whether one application may already give the answer.
         error: a bound on ‖M − A‖_F over A's smallest eigenvalue, but for rounding.
         singular: whether A is.
+        product: what stands in for K's product while iterating, if anything.
         last: whether stronger factors of this method would be no better.
     """
 
@@ -54,6 +62,7 @@ class Preconditioner:
     direct: bool = False
     error: float = np.inf
     singular: bool = False
+    product: Callable[[Array], Array] | None = None
     last: bool = False
 
 
@@ -89,6 +98,22 @@ class Method(ABC):
     def iterations(self, problem: Problem) -> float:
         """How many a solve should take."""
 
+    def step_seconds(self, problem: Problem) -> float:
+        """For one iteration, apart from the product."""
+        flops = VECTOR_FLOPS + 40 * min(problem.columns, WIDEST)  # to orthogonalise
+        vectors = STEP_SECONDS + problem.n * problem.columns * flops / problem.rates.flops64
+        return vectors + self.apply_seconds(problem)
+
+    def apply_seconds(self, problem: Problem) -> float:
+        """To apply the factor to all columns."""
+        size, rates = self.nbytes(problem), problem.rates
+        arithmetic = 4 * size / self.dtype.itemsize * problem.columns / rates.flops(self.dtype)
+        return max(2 * size / rates.memory, arithmetic / EFFICIENCY)
+
+    def covers(self, other: "Method") -> bool:
+        """Whether `other` would iterate no faster than this one."""
+        return type(other) is type(self) and other.strength <= self.strength
+
     @abstractmethod
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         """Raises TooCoarse, TooLarge or MemoryError if another stage may do better."""
@@ -122,7 +147,7 @@ class Cholesky(Method):
         return problem.triangle
 
     def iterations(self, problem: Problem) -> float:
-        return 0 if self.dtype == DOUBLE else 6
+        return 0 if self.dtype == DOUBLE else 4 if _suits_single(problem) else 200
 
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         factor, singular = _with_jitter(cholesky, workspace, shift, self.dtype)
@@ -143,28 +168,21 @@ class Multilevel(Method):
 
     @classmethod
     def strengths(cls, problem: Problem) -> Iterator[Self]:
-        """Ranks that double while memory allows, from the default or as much of it as fits."""
-        room = problem.room * (0.7 if problem.tile_bytes else 1)
-        strength, made = 1.0, None
-        if first := cls._fitting(problem, strength, SINGLE, room):
-            yield first
-        while (method := cls._fitting(problem, strength, DOUBLE, room)) and method != made:
-            yield (made := method)
-            if method.ranks.leaf >= problem.n or method.ranks != Ranks.for_size(
-                problem.n, strength
-            ):
+        """Ranks in steps of √2. Without a survey, none below the default unless memory is short."""
+        steps = np.arange(-2 * np.log2(problem.n).round(), 7)
+        ladder = list(dict.fromkeys(Ranks.for_size(problem.n, 2 ** (step / 2)) for step in steps))
+        if not problem.surveyed:
+            room = max(problem.room - problem.tile_bytes, 0.7 * problem.room)
+            default = Ranks.for_size(problem.n)
+            fitting = [r for r in ladder if cls(r, SINGLE).nbytes(problem) <= room]
+            first = min(default.node, fitting[-1].node if fitting else 0)
+            ladder = [r for r in ladder if r.node in (first, first * 2) or r.node > 2.5 * first]
+        for ranks in ladder:
+            if _suits_single(problem):
+                yield cls(ranks, SINGLE)
+            yield cls(ranks)
+            if ranks.leaf >= problem.n:
                 return
-            strength *= 2
-
-    @classmethod
-    def _fitting(
-        cls, problem: Problem, strength: float, dtype: np.dtype[Any], room: float
-    ) -> Self | None:
-        while (method := cls(Ranks.for_size(problem.n, strength), dtype)).nbytes(problem) > room:
-            if method.ranks.node <= 8:
-                return None
-            strength *= 0.9
-        return method
 
     @property
     def strength(self) -> float:
@@ -174,13 +192,18 @@ class Multilevel(Method):
         return self.ranks.entries(problem.n, problem.panel) * self.dtype.itemsize
 
     def seconds(self, problem: Problem) -> float:
-        return self.ranks.flops(problem.n) / (0.5 * problem.rates.flops(self.dtype))
+        return self.ranks.flops(problem.n) / (0.6 * problem.rates.flops(self.dtype))
 
     def entries(self, problem: Problem) -> float:
-        return self.ranks.entries(problem.n)
+        return 3 * self.ranks.entries(problem.n)  # scattered ones cost more
 
     def iterations(self, problem: Problem) -> float:
-        return 0.9 * problem.n / self.ranks.node
+        """They grow with the number of leaves, and with what a node's pivots leave."""
+        unexplained = 1.0
+        if screening := problem.screening:
+            gap = screening.left(2 * self.ranks.node) - screening.left(problem.n)
+            unexplained = max(np.expm1(gap), 0.03)
+        return 5.9 * (problem.n / self.ranks.node) ** 0.48 * unexplained**0.31
 
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         build = partial(multilevel, ranks=self.ranks, seed=workspace.seed)
@@ -190,46 +213,56 @@ class Multilevel(Method):
 
 @dataclass(frozen=True)
 class LowRank(Method):
-    """The multilevel factor's root alone, until it leaves a trace of `error` times the shift.
+    """A compression without a tree: pivoted Cholesky, until it leaves a trace of `error`·shift.
 
-    What it leaves of the diagonal joins the shift. It suits smooth kernels with noise.
+    What it leaves of the diagonal joins the shift. It should take `rank` pivots.
     """
 
-    name = Multilevel.name
+    name = "gofmm"
     error: float
+    rank: int
     max_rank: int
 
     def __str__(self) -> str:
-        return f"multilevel with a root of rank up to {self.max_rank:,} and no tree"
+        return f"gofmm without a tree, up to a trace of {self.error:.3g} times the shift"
 
     @classmethod
-    def strengths(cls, problem: Problem, error: float = 1.0) -> Iterator[Self]:
-        trace = problem.n * problem.survey().diagonal
-        if error * problem.shift > 500 * np.finfo(problem.dtype).eps * trace:
-            yield cls(error, min(problem.n // 3, problem.room // (16 * problem.n)))
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        for error in 100, 1, problem.direct_error():
+            for method in cls.on_trial(problem, error):
+                if rank := problem.survey.spectrum.rank(error * problem.shift):
+                    yield cls(error, rank, min(4 * rank, method.max_rank))
+
+    @classmethod
+    def on_trial(cls, problem: Problem, error: float) -> Iterator[Self]:
+        """With any rank that pays and fits, unless rounding would hide so small an `error`."""
+        trace = problem.n * problem.survey.spectrum.diagonal
+        most = min(problem.n // 3, problem.room // (16 * problem.n))
+        if most > 0 and error * problem.shift > 500 * np.finfo(problem.dtype).eps * trace:
+            yield cls(error, most, most)
 
     @property
     def strength(self) -> float:
-        return 0
+        return 1 / self.error
 
     def nbytes(self, problem: Problem) -> int:
-        return 12 * problem.n * self.max_rank
+        return 12 * problem.n * min(self.rank, self.max_rank)
 
     def seconds(self, problem: Problem) -> float:
-        return 2 * problem.n * self.max_rank**2 / problem.rates.flops64
+        return problem.n * self.rank * (3 * self.rank + 1500) / problem.host.flops64
 
     def entries(self, problem: Problem) -> float:
-        return problem.n * self.max_rank
+        return problem.n * self.rank
 
     def iterations(self, problem: Problem) -> float:
-        return 2
+        return 0 if self.error <= problem.direct_error() else 3 + self.error**0.3
 
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         matrix, rng = workspace.matrix, np.random.default_rng(workspace.seed)
         found = low_rank(matrix, self.error * shift.min(), self.max_rank, rng)
         if found is None or not found[0].L.size:
             raise TooLarge
-        return Preconditioner(Woodbury(found[0], shift + found[1]), True, self.error)
+        return Preconditioner(Woodbury(found[0], shift + found[1]), self.error < 1, self.error)
 
 
 @dataclass(frozen=True)
@@ -239,47 +272,66 @@ class Gofmm(Method):
     name = "gofmm"
     tol: float
     error: float
-    max_rank: int | None = None
 
     def __str__(self) -> str:
         return f"gofmm to {self.tol:.1g}"
 
     @classmethod
-    def strengths(
-        cls, problem: Problem, error: float = 1e-2, max_rank: int | None = None
-    ) -> Iterator[Self]:
-        """Tolerances that fall to the entries' rounding, from one that is affordable."""
-        survey = problem.survey()
-        if problem.sampled or problem.n > 50_000:  # finer is then cheaper than another product
-            error = min(error, 0.3 * problem.tol * np.sqrt(problem.n))
-        wanted = survey.tolerance(problem.shift, error)
-        tol = wanted if survey.compressible(survey.tolerance(problem.shift, 1e-2)) else 1e-4
-        while True:
-            yield cls(tol, error * max(tol / wanted, 1), max_rank)
-            if tol <= survey.finest:
-                return
-            tol = max(tol / 100, survey.finest)
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        """Tolerances that fall to the entries' rounding; from a coarse one if ranks may be full."""
+        errors = [problem.direct_error(passes) for passes in (2, 1)]
+        if not problem.surveyed:
+            errors[:0] = [1e-4 * problem.survey.spectrum.norm / cls._smallest(problem)]
+        tol = cls.of_error(problem, errors[0]).tol
+        yield from dict.fromkeys(cls.of_error(problem, error) for error in errors)
+        while (tol := tol / 100) > problem.survey.spectrum.finest / 100:
+            tol = max(tol, problem.survey.spectrum.finest)
+            yield cls(tol, tol * problem.survey.spectrum.norm / cls._smallest(problem))
+
+    @classmethod
+    def of_error(cls, problem: Problem, error: float) -> Self:
+        """As near to this ‖K̃ − K‖_F over λ_min as the entries' rounding allows."""
+        return cls(problem.survey.spectrum.tolerance(problem.shift, error), error)
+
+    @staticmethod
+    def _smallest(problem: Problem) -> float:
+        spectrum = problem.survey.spectrum
+        return max(problem.shift + spectrum.smallest, 1e-16 * spectrum.diagonal, 1e-300)
 
     @property
     def strength(self) -> float:
-        return 1 / self.tol
+        return self.tol**-0.3
 
     def nbytes(self, problem: Problem) -> int:
-        return max(int(problem.room * (0.7 if problem.store else 1)), 2048 * problem.n)
+        if problem.surveyed:
+            return int(problem.compression(self.tol, False).nbytes)
+        return max(problem.room - min(problem.tile_bytes, problem.room // 3), 2048 * problem.n)
 
     def seconds(self, problem: Problem) -> float:
-        return problem.n * 8e6 / problem.host.flops64
+        seconds = (
+            problem.compression(self.tol, False).seconds
+            if problem.surveyed
+            else self.strength * problem.n / 1e7
+        )
+        return seconds * problem.slowness
 
     def entries(self, problem: Problem) -> float:
-        return problem.n * 3000
+        return 0 if problem.surveyed else 3 * problem.triangle  # else in `seconds`
 
     def iterations(self, problem: Problem) -> float:
-        return 1
+        error = self.tol * problem.survey.spectrum.norm / self._smallest(problem)
+        return 0 if error < 1.5 * problem.direct_error() or not problem.surveyed else 2 + error**0.3
+
+    def apply_seconds(self, problem: Problem) -> float:
+        seconds = (
+            3 * problem.compression(self.tol, False).product_seconds if problem.surveyed else 0
+        )
+        return seconds * (1 + problem.columns / 8) * problem.slowness
 
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         """If the compression's error makes it indefinite, it gets a shift the size of that."""
-        survey, room = workspace.survey, workspace.free
-        H = workspace.compression(self.tol, self.max_rank, max(room // 2, 1))
+        survey, room = workspace.survey.spectrum, workspace.free
+        H = workspace.compression(self.tol, 2 * room // 3, product_only=False)
         uncertainty = max(H.error, 1e-14) * (survey.norm or 1.0)
         smallest = shift.min() + survey.smallest
         for extra in (0, 0.1, 1, 10, 1000)[int(uncertainty > 100 * smallest) :]:
@@ -295,6 +347,32 @@ class Gofmm(Method):
 
 
 @dataclass(frozen=True)
+class Factorize(Method):
+    """The direct factor of a matrix that the caller has compressed. Nothing else is tried."""
+
+    name = Gofmm.name
+    strength = 0.0
+
+    def __str__(self) -> str:
+        return "gofmm's factor of the given compression"
+
+    @classmethod
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        yield cls()
+
+    def nbytes(self, problem: Problem) -> int:
+        return 0
+
+    seconds = entries = iterations = nbytes
+
+    def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
+        assert isinstance(workspace.source, CompressedSource)
+        factor = workspace.source.H.factorize(shift, memory=max(workspace.free, 1))
+        factor.logdet()  # raises, with the remedy, unless it is positive definite
+        return Preconditioner(factor, True, 0.0)
+
+
+@dataclass(frozen=True)
 class Vecchia(Method):
     """A sparse inverse Cholesky factor, in which each row depends on so many `neighbours`."""
 
@@ -306,7 +384,7 @@ class Vecchia(Method):
 
     @classmethod
     def strengths(cls, problem: Problem) -> Iterator[Self]:
-        for count in (15, 30, 60, 120, 240):
+        for count in (15, 22, 30, 44, 60, 88, 120, 176, 240):
             yield cls(count)
             if count >= problem.n:
                 return
@@ -319,13 +397,25 @@ class Vecchia(Method):
         return problem.n * (16 * self.neighbours + 400)
 
     def seconds(self, problem: Problem) -> float:
-        return problem.n * (2e6 + 4 * self.neighbours**3) / problem.host.flops64
+        m = self.neighbours  # the search, and each row's block and its factorisation
+        return problem.n * (7 + 0.12 * m + 1e-3 * m**2 + 1e-5 * m**3) * 6e-7 * problem.slowness
 
     def entries(self, problem: Problem) -> float:
-        return problem.n * (2000 + self.neighbours**2)
+        return problem.n * (1500 + self.neighbours**2)
 
     def iterations(self, problem: Problem) -> float:
-        return 1000 / self.neighbours
+        """They grow with what distant neighbours still explain, and with K's largest eigenvalue."""
+        fewer, screening = 30 / self.neighbours, problem.screening
+        if screening is None:
+            return 3 + 14 * fewer
+        spectrum = problem.survey.spectrum
+        largest = spectrum.eigenvalues[0] / (spectrum.diagonal or 1)
+        far = 2.6 + 118 * screening.leak(90).mean() ** 0.46 * largest**0.2 * fewer**0.68
+        return max(far, 1 + 30 * screening.leak(self.neighbours).max() ** 0.47 * largest**0.27)
+
+    def apply_seconds(self, problem: Problem) -> float:
+        passes = problem.columns if problem.columns < 3 else 4 * -(-problem.columns // 16)
+        return 1.5e-9 * problem.n * self.neighbours * passes * problem.slowness
 
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         from gramtree.hierarchy.factors.vecchia import VecchiaFactor  # it loads Numba
@@ -333,11 +423,17 @@ class Vecchia(Method):
         pattern, matrix = workspace.pattern(self.neighbours), workspace.host_matrix
         diagonal = workspace.source.check() + shift
         empty = np.where(diagonal == 0, diagonal.max() or 1.0, 0)
-        singular = bool(empty.any()) or workspace.survey.singular(float(shift.max()))
+        singular = bool(empty.any()) or workspace.survey.spectrum.singular(float(shift.max()))
         try:
             return Preconditioner(VecchiaFactor(matrix, shift + empty, pattern), singular=singular)
         except NotPositiveDefiniteError as error:
             raise NotPositiveDefiniteError(INDEFINITE) from error
+
+
+def _suits_single(problem: Problem) -> bool:
+    """Whether float32 arithmetic should resolve the pivots, as far as is known."""
+    screening = problem.screening
+    return screening is None or screening.left(problem.n) > np.log(2 * SINGLE_PIVOT)
 
 
 def _with_jitter(

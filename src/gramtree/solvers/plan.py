@@ -2,17 +2,29 @@
 
 A plan is a list of stages, and depends on nothing but the `Problem`. A stage builds one factor and
 iterates with it. If the factor cannot be built, or the iteration is too slow, the next takes over.
+
+Every method says what its factor should cost and how many iterations it should need. To that a
+stage adds the cheapest way to multiply by K that fits in memory. Stages then go by their seconds:
+
+- `Cholesky` needs no iterations. It wins for few rows, for many columns, and on a GPU.
+- `LowRank` wins where a sample shows a rank of at most a few hundred: very smooth kernels.
+- `Gofmm` wins where off-diagonal blocks have low rank: long length scales in few dimensions.
+- `Vecchia` wins where a row's neighbours screen it from the rest: rough or short-range kernels.
+- `Multilevel` needs none of these. It wins for networks, and for data of many dimensions.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gramtree.runtime.memory import format_bytes
+from gramtree.runtime.progress import format_seconds
 from gramtree.solvers.methods import (
     DOUBLE,
     SINGLE,
     Cholesky,
+    Factorize,
     Gofmm,
     LowRank,
     Method,
@@ -20,58 +32,56 @@ from gramtree.solvers.methods import (
     Vecchia,
 )
 from gramtree.solvers.problem import Problem
+from gramtree.solvers.products import Products, compressed_products, exact_products
 
-METHODS: dict[str, type[Method]] = {m.name: m for m in (Cholesky, Multilevel, Gofmm, Vecchia)}
 AUTO = "auto"
-SMALL = 6000
-ROWS_PER_COLUMN = 600
-FEWEST_FOR_LOW_RANK = 3000  # rows; with fewer, a complete factor is about as cheap
-MAX_RANK = 2048  # `auto` compresses no further
-STEP_SECONDS = 5e-4  # that an iteration takes however small the matrix
+METHODS = [method.name for method in (Cholesky, Multilevel, Gofmm, Vecchia)]
+FEWEST_FOR_LOW_RANK = 3000  # rows for a direct factor; with fewer, a complete one is about as cheap
+LONG_SECONDS = 30
+COMPRESSION_FLOPS = 2e6  # for each row, at the least
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A method, and what it should cost.
+    """A method, a way to multiply by K, and what they should cost.
 
     Attributes:
-        keep: whether the entries are kept in tiles. Otherwise each product evaluates them.
         nbytes: of the factor.
-        overflow: bytes of tiles that do not fit beside it.
         seconds: for the whole solve.
         step: seconds for one iteration.
         patience: the iterations after which the next stage would have been cheaper.
+        exact: if it iterates on a compression, the same stage without.
     """
 
     method: Method
-    keep: bool
+    products: Products
     nbytes: int
-    overflow: int
     seconds: float
     step: float
     patience: int = 0
+    exact: "Stage | None" = None
+
+    def __str__(self) -> str:
+        return f"{self.method}{', on compressed products' if self.products.compression else ''}"
 
 
 def plan(problem: Problem, method: str = AUTO) -> list[Stage]:
     """The stages of one `method` or of all. Raises MemoryError if none fits."""
-    if method != AUTO:
-        stages = _stages(problem, *METHODS[method].strengths(problem))
-        if method == Cholesky.name:
-            stages = _complete(problem)
-    elif (complete := _complete(problem)) and problem.gpu:
-        stages = complete
-    elif problem.n > SMALL and _compressible(problem):
-        gofmm = _stages(problem, *Gofmm.strengths(problem, max_rank=MAX_RANK))
-        stages = gofmm + _stages(problem, *Multilevel.strengths(problem))[:2] + complete
-    elif (
-        problem.n <= ROWS_PER_COLUMN * max(problem.columns, 10)
-        and complete
-        and complete[0].method.dtype == DOUBLE
-    ):
-        stages = complete
+    if problem.room <= 0:
+        raise out_of_memory(problem, method)
+    complete = _stages(problem, Cholesky.strengths(problem))
+    if problem.compressed:
+        stages = _stages(problem, [Factorize()])
+    elif method == Cholesky.name or (method == AUTO and complete and problem.gpu):
+        # float32 only where it is far faster, or is all that fits
+        slow_double = problem.rates.flops(SINGLE) > 4 * problem.rates.flops(DOUBLE)
+        stages = complete if slow_double else complete[-1:]
+    elif method == AUTO and problem.small and complete and complete[-1].method.dtype == DOUBLE:
+        stages = complete[-1:]
     else:
-        stages = _stages(problem, *Multilevel.strengths(problem))
-        stages = (stages[:2] if complete else stages) + complete
+        stages = _fastest_first(problem, method)
+        if stages and method == AUTO:
+            _refuse_cliff(problem, stages[0])
     if not stages:
         raise out_of_memory(problem, method)
     return _with_patience(stages, problem)
@@ -79,14 +89,25 @@ def plan(problem: Problem, method: str = AUTO) -> list[Stage]:
 
 def direct_plan(problem: Problem, method: str, error: float) -> list[Stage]:
     """The factors that may have ‖M − A‖_F ≤ `error`·λ_min(A), cheapest first."""
-    methods: list[Method] = []
-    if method == AUTO and problem.n >= FEWEST_FOR_LOW_RANK and not problem.gpu:
-        methods += LowRank.strengths(problem, error)
-    if error and method in (AUTO, Gofmm.name) and problem.n > SMALL and _compressible(problem):
-        methods.append(next(Gofmm.strengths(problem, error, MAX_RANK)))
-    if not (stages := _stages(problem, *methods, Cholesky(DOUBLE))):
+    if problem.compressed:
+        return plan(problem, method)
+    stages = _stages(problem, [Cholesky(DOUBLE)])
+    if error and method in (AUTO, Gofmm.name) and not (problem.gpu and stages):
+        if problem.surveyed:
+            stages += _stages(problem, [Gofmm.of_error(problem, error)])
+        stages.sort(key=lambda stage: stage.seconds)
+        if problem.n >= FEWEST_FOR_LOW_RANK:  # it gives up early if the rank is too high
+            stages[:0] = _stages(problem, LowRank.on_trial(problem, error))
+    if not stages:
         raise out_of_memory(problem, Cholesky.name)
     return _with_patience(stages, problem)
+
+
+def outgrown(problem: Problem, built: Stage, first: Stage) -> bool:
+    """Whether to begin anew with `first` beats iterating with a factor that is already `built`."""
+    again = _stages(problem, [built.method])
+    iterating = built.method.iterations(problem) * again[0].step if again else np.inf
+    return first.method != built.method and first.seconds < 0.7 * iterating
 
 
 def out_of_memory(problem: Problem, method: str, last: str = "") -> MemoryError:
@@ -101,47 +122,93 @@ def out_of_memory(problem: Problem, method: str, last: str = "") -> MemoryError:
     )
 
 
-def _compressible(problem: Problem) -> bool:
-    survey = problem.survey()
-    return survey.compressible(survey.tolerance(problem.shift, 1e-2))
+def _refuse_cliff(problem: Problem, stage: Stage) -> None:
+    """Raise if a long solve would be many times shorter with more memory.
+
+    Tiles that go to disk are announced instead, since the system's cache often spares the reading.
+    """
+    if stage.seconds < LONG_SECONDS or stage.products.overflow or problem.gpu:
+        return
+    for times, gain in (2, 4), (4, 10), (16, 10), (64, 10):
+        roomier = replace(problem, room=problem.room + int((times - 1) * 0.65 * problem.memory))
+        if gain * (seconds := _fastest_first(roomier, AUTO)[0].seconds) < stage.seconds:
+            raise MemoryError(
+                f"Within memory={format_bytes(problem.memory)} the solve would take about "
+                f"{format_seconds(stage.seconds)}, but with {format_bytes(times * problem.memory)} "
+                f"only {format_seconds(seconds)}; raise memory, or to wait that long pass "
+                f"method={stage.method.name!r}"
+            )
 
 
-def _complete(problem: Problem) -> list[Stage]:
-    """Cholesky in float64; in float32 where that is far faster, or is all that fits."""
-    stages = _stages(problem, *Cholesky.strengths(problem))
-    slow_double = problem.rates.flops(SINGLE) > 4 * problem.rates.flops(DOUBLE)
-    return stages if slow_double else stages[-1:]
+def _fastest_first(problem: Problem, method: str) -> list[Stage]:
+    """The stages of `method`, or of all, by their seconds."""
+
+    def wanted(kind: type[Method]) -> bool:
+        return method == kind.name or (method == AUTO and (kind in general or problem.surveyed))
+
+    general, stages = (Cholesky, Multilevel), []
+    for kind in *general, Vecchia, LowRank:
+        stages += _stages(problem, kind.strengths(problem) if wanted(kind) else [])
+    # Forecasting a compression takes a sample of its own, so only if one might be the fastest.
+    least = problem.n * COMPRESSION_FLOPS / problem.host.flops64
+    if all(stage.seconds > least for stage in stages) or method == Gofmm.name:
+        if problem.surveyed:
+            stages = [_compressing(problem, stage, least) for stage in stages]
+        stages += _stages(problem, Gofmm.strengths(problem) if wanted(Gofmm) else [])
+    return list(_ever_stronger(sorted(stages, key=lambda stage: stage.seconds)))
 
 
-def _stages(problem: Problem, *methods: Method) -> list[Stage]:
-    """Those that fit, each with the cheaper way to get its entries."""
-    choices = (True,) if problem.store or problem.stored or problem.gpu else (True, False)
+def _ever_stronger(stages: list[Stage]) -> Iterator[Stage]:
+    """Those that may succeed where all before them have failed."""
+    last: dict[type[Method], Method] = {}
+    for stage in stages:
+        method, before = stage.method, last.get(type(stage.method))
+        finer = before and before.dtype == SINGLE != method.dtype and method.covers(before)
+        if before is None or finer or method.strength >= 1.8 * before.strength:
+            last[type(method)] = method
+            yield stage
+        if method == Cholesky(DOUBLE):  # nothing is stronger
+            return
+
+
+def _stages(problem: Problem, methods: Iterable[Method]) -> list[Stage]:
+    """The methods that fit, each with the cheapest exact products."""
+    sized = ((method, method.nbytes(problem)) for method in methods)
     return [
-        min((_stage(problem, method, keep) for keep in choices), key=lambda stage: stage.seconds)
-        for method in methods
-        if method.nbytes(problem) <= problem.room
+        _cheapest(problem, method, exact_products(problem, size))
+        for method, size in sized
+        if size <= problem.room
     ]
 
 
-def _stage(problem: Problem, method: Method, keep: bool) -> Stage:
-    rates, nbytes = problem.rates, method.nbytes(problem)
-    entry = problem.entry_flops / (rates if keep else problem.host).entry_flops
-    arithmetic = 4 * problem.triangle * problem.columns / rates.flops64
-    overflow = max(problem.tile_bytes + nbytes - problem.room, 0) if keep else 0
-    if keep:
-        reading = problem.triangle * problem.dtype.itemsize / rates.memory
-        entries = (problem.triangle * entry + 4 * reading) * (not problem.stored)
-        product = max(reading, arithmetic) + overflow / rates.overflow
-    else:
-        entries, product = method.entries(problem) * entry, problem.triangle * entry + arithmetic
-    step = STEP_SECONDS + product + 2 * nbytes / rates.memory * (method.name != Gofmm.name)
-    seconds = entries + method.seconds(problem) + (method.iterations(problem) + 1) * step
-    return Stage(method, keep, nbytes, overflow, seconds, step)
+def _compressing(problem: Problem, stage: Stage, least: float) -> Stage:
+    """The stage with its iteration on a compression, if that is cheaper."""
+    if stage.method.iterations(problem) * stage.products.seconds < least:
+        return stage
+    options = compressed_products(problem, stage.nbytes, stage.products)
+    cheapest = _cheapest(problem, stage.method, [stage.products, *options])
+    return replace(cheapest, exact=stage) if cheapest.products.compression else stage
+
+
+def _cheapest(problem: Problem, method: Method, options: Iterable[Products]) -> Stage:
+    def stage(products: Products) -> Stage:
+        step = products.seconds + method.step_seconds(problem)
+        building = method.seconds(problem) + method.entries(problem) * products.entry_seconds
+        solving = method.apply_seconds(problem) + method.iterations(problem) * step
+        seconds = building + products.fixed_seconds + solving
+        return Stage(method, products, method.nbytes(problem), seconds, step)
+
+    return min(map(stage, options), key=lambda stage: stage.seconds)
 
 
 def _with_patience(stages: list[Stage], problem: Problem) -> list[Stage]:
-    following = [stage.seconds for stage in stages[1:]] + [np.inf]
-    return [
-        replace(stage, patience=int(np.clip(next_seconds / stage.step, 30, 2000)))
-        for stage, next_seconds in zip(stages, following, strict=True)
-    ]
+    def patience(stage: Stage, later: list[Stage]) -> int:
+        better = [each.seconds for each in later if not stage.method.covers(each.method)]
+        least = max(15, 1.5 * stage.method.iterations(problem))
+        return int(min(max(min(better, default=np.inf) / stage.step, least), 2000))
+
+    def patient(stage: Stage, later: list[Stage]) -> Stage:
+        exact = stage.exact and patient(stage.exact, [each.exact or each for each in later])
+        return replace(stage, patience=patience(stage, later), exact=exact)
+
+    return [patient(stage, stages[i + 1 :]) for i, stage in enumerate(stages)]

@@ -1,13 +1,15 @@
 """From a preconditioner to a checked answer: iterate, recompute the residual, and repeat."""
 
+from functools import partial
+
 import numpy as np
 
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import moved
 from gramtree.runtime.threads import serial_blas
-from gramtree.solvers.krylov import Goal, NegativeCurvature, block_cg, norms
+from gramtree.solvers.krylov import Goal, NegativeCurvature, Outcome, block_cg, norms
 from gramtree.solvers.methods import Preconditioner
-from gramtree.solvers.stages import Ending
+from gramtree.solvers.stages import INEXACT, Ending
 from gramtree.solvers.system import System
 
 MARGIN = 0.8  # the iteration aims below tol, as its own residual drifts from the true one
@@ -51,36 +53,45 @@ class Refinement:
     def improve(self, preconditioner: Preconditioner, patience: int) -> Ending:
         """Work with one factor until `tol` is met, or is seen to be out of its reach."""
         self.singular |= preconditioner.singular
+        approximate = preconditioner.product is not None
         if preconditioner.direct and not self._X.any():
             X = preconditioner.factor.precondition(self._B)
-            if self._may_sample and not self._system.stored and self._passes_sample(X):
+            if not self._system.stored and self._passes_sample(X):
                 return Ending(SOLVED, True)
             self._accept(X)
         iterations = 0
-        for _ in range(RESTARTS):
+        for restart in range(RESTARTS):
             before = self.residual
             try:
-                with serial_blas:
-                    X, R = (moved(V, self._system.xp) for V in (self._X, self._R))
-                    apply, goal = preconditioner.factor.precondition, self._goal(patience)
-                    outcome = block_cg(self._system.product, apply, X, R, goal)
+                outcome = self._iterate(preconditioner, patience)
             except NegativeCurvature as error:
-                self.negative = error.value
-                return Ending("the matrix is indefinite", True, iterations)
+                self.negative = None if approximate else error.value
+                reason = INEXACT if approximate else "the matrix is indefinite"
+                return Ending(reason, not approximate, iterations)
             iterations += outcome.iterations
-            self.singular |= outcome.singular
-            if outcome.iterations:
+            self.singular |= outcome.singular and not approximate
+            sampled = approximate and outcome.converged and not restart
+            if outcome.iterations and not (sampled and self._passes_sample(outcome.X)):
                 self._accept(outcome.X)
-            if not outcome.converged:
-                return Ending(SOLVED if self.residual <= self._tol else SLOW, False, iterations)
-            if self.residual <= self._tol:
-                return Ending(SOLVED, True, iterations)
+            if not outcome.converged or self.residual <= self._tol:
+                reason = SOLVED if self.residual <= self._tol else SLOW
+                return Ending(reason, outcome.converged, iterations)
             if self.residual > before / 2:
                 break
-        self.rounding = True
-        return Ending("rounding keeps the residual above tol", True, iterations)
+        self.rounding = not approximate
+        reason = INEXACT if approximate else "rounding keeps the residual above tol"
+        return Ending(reason, not approximate, iterations)
+
+    def _iterate(self, preconditioner: Preconditioner, patience: int) -> Outcome:
+        system, stand_in = self._system, preconditioner.product
+        X, R = (moved(V, np if stand_in else system.xp) for V in (self._X, self._R))
+        product = partial(system.product, stand_in=stand_in)
+        with serial_blas:
+            return block_cg(product, preconditioner.factor.precondition, X, R, self._goal(patience))
 
     def _passes_sample(self, X: Array) -> bool:
+        if not self._may_sample:
+            return False
         residuals = self._system.sampled_residual(self._B, X) / self._sizes
         if residuals.max() <= self._tol:
             self._X, self._residuals, self.sampled = X, residuals, True

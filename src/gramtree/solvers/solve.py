@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from gramtree.matrices.dense import as_matrix
 from gramtree.runtime.checks import vectors
+from gramtree.solvers.compressed import solvable
 from gramtree.solvers.solver import Solution, Solver
 
 
@@ -28,7 +28,8 @@ def solve(
     from the true entries. Nothing but `shift` is ever added to the system.
 
     Args:
-        A: a KernelMatrix, a LazyMatrix, or a square array or memory map.
+        A: a KernelMatrix, a LazyMatrix, a square array or memory map, a sparse matrix, or the
+            result of `compress`.
         B: of shape (n,) or (n, k).
         shift: a number, or one for each row.
         method: "cholesky", "multilevel", "gofmm", "vecchia", or "auto" to choose among them.
@@ -45,7 +46,7 @@ def solve(
         NotPositiveDefiniteError: if the matrix is indefinite, or singular with B outside its range.
         ConvergenceError: if the residual stays above `tol`. It carries the best solution.
     """
-    matrix = as_matrix(A)
+    matrix = solvable(A)
     B = vectors("B", B, matrix.n)
     solver = Solver(
         matrix, shift, method, memory=memory, store=store, device=device, client=client, seed=seed

@@ -12,14 +12,14 @@ from gramtree.backends.choice import backend_for
 from gramtree.hierarchy.factor import Factor
 from gramtree.hierarchy.factors.pivoted import pivoted_cholesky
 from gramtree.matrices.base import TILE
-from gramtree.matrices.dense import as_matrix
 from gramtree.runtime.checks import Array, real_number, vectors, whole_number
 from gramtree.runtime.memory import format_bytes
 from gramtree.runtime.threads import serial_blas, spans
 from gramtree.solvers import failures
+from gramtree.solvers.compressed import CompressedSource, solvable
 from gramtree.solvers.forecast import Forecast, forecast
-from gramtree.solvers.methods import Cholesky, Preconditioner, Vecchia
-from gramtree.solvers.plan import AUTO, METHODS, direct_plan, out_of_memory, plan
+from gramtree.solvers.methods import Cholesky, Gofmm, Preconditioner, Vecchia
+from gramtree.solvers.plan import AUTO, METHODS, direct_plan, out_of_memory, outgrown, plan
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.refinement import Refinement
 from gramtree.solvers.stages import Attempt, Ending, Stages
@@ -79,7 +79,14 @@ class Solver:
         if method != AUTO and method not in METHODS:
             raise ValueError(f"method must be one of {', '.join([AUTO, *METHODS])}, not {method!r}")
         self._method = method
-        matrix, seed = as_matrix(A), whole_number("seed", seed, 0)
+        matrix, seed = solvable(A), whole_number("seed", seed, 0)
+        if isinstance(matrix, CompressedSource) and (
+            method not in (AUTO, Gofmm.name) or store or client or device not in (None, "cpu")
+        ):
+            raise ValueError(
+                "A compressed matrix is solved by its own factor, on the processor; leave out "
+                "method, store, device and client, or pass the matrix that it came from"
+            )
         if device is None:
             device = "cpu" if matrix.xp is np else "cuda"
         self._start(Workspace(matrix, backend_for(device, client), memory, store, seed), shift)
@@ -244,10 +251,10 @@ class Solver:
         return self._workspace.problem(float(self.shift.min()), columns, tol, sampled)
 
     def _planned(self, problem: Problem) -> Stages:
-        """The stages so far, unless so many columns have made a complete factor worth its cost."""
-        built = self._stages.preconditioner if self._stages else None
-        if self._stages is None or not (built and built.direct):
+        """The stages so far, unless more columns have made another factor worth its cost."""
+        stages = self._stages
+        if stages is None or not (stages.preconditioner and stages.preconditioner.direct):
             planned = plan(problem, self._method)
-            if self._stages is None or isinstance(planned[0].method, Cholesky):
-                self._stages = Stages(planned, self._workspace, self.shift)
-        return self._stages
+            if stages is None or not stages.stage or outgrown(problem, stages.stage, planned[0]):
+                stages = self._stages = Stages(planned, self._workspace, self.shift)
+        return stages

@@ -16,6 +16,7 @@ from gramtree.solvers.plan import Stage
 from gramtree.solvers.workspace import Workspace
 
 logger = logging.getLogger("gramtree")
+INEXACT = "the compression is too coarse"
 
 
 @dataclass(frozen=True)
@@ -81,15 +82,15 @@ class Stages:
         """Do `work` with one stage after another, until it ends for good or no stage is left."""
         attempts = []
         while stage := self.stage:
-            start, method = perf_counter(), stage.method
+            start, method = perf_counter(), stage.method.name
             ending, nbytes = self._try(stage, work)
             seconds = perf_counter() - start
             attempts.append(
-                Attempt(method.name, str(method), seconds, nbytes, ending.iterations, ending.reason)
+                Attempt(method, str(stage), seconds, nbytes, ending.iterations, ending.reason)
             )
             logger.info(
                 "%s: %s (%s, %s, %d iterations)",
-                *(method, ending.reason, format_seconds(seconds), format_bytes(nbytes)),
+                *(stage, ending.reason, format_seconds(seconds), format_bytes(nbytes)),
                 ending.iterations,
             )
             if ending.final:
@@ -104,20 +105,29 @@ class Stages:
             self._skip(lambda other: other.method.dtype == SINGLE)
             return Ending("float32 arithmetic is too coarse", False), stage.nbytes
         except (TooLarge, MemoryError) as error:
-            self._skip(lambda other: type(other.method) is type(method))
+            if stage.products.compression:
+                self._multiply_exactly()
+            else:
+                self._skip(lambda other: other.method.covers(method))
             cause = f"out of memory: {error}" if isinstance(error, MemoryError) else "rank too high"
             return Ending(cause, False), stage.nbytes
 
         def no_better(other: Stage) -> bool:
-            same = type(other.method) is type(method)
-            return same and (built.last or other.method.strength <= method.strength)
+            return method.covers(other.method) or (
+                built.last and type(other.method) is type(method)
+            )
 
         last = all(map(no_better, self._pending))
         ending = work(built, MAX_ITERATIONS if last else stage.patience)
-        if not (ending.final or last):
+        if ending.reason == INEXACT:
+            self.preconditioner = replace(built, product=None)
+            self._multiply_exactly()
+        elif last:
+            ending = replace(ending, final=True)
+        elif not ending.final:
             self.preconditioner, self._fallback = None, stage
             self._skip(no_better)
-        return replace(ending, final=ending.final or last), built.factor.nbytes
+        return ending, built.factor.nbytes
 
     def _skip(self, useless: Callable[[Stage], bool]) -> None:
         """Go on to the next stage that is of use; failing that, back to the last that was."""
@@ -125,18 +135,29 @@ class Stages:
         if not self._pending and self._fallback:
             self._pending, self._fallback = [self._fallback], None
 
+    def _multiply_exactly(self) -> None:
+        """Give up iterating on a compression, in this stage and in all that follow."""
+        self._pending = [stage.exact or stage for stage in self._pending]
+        self._workspace.drop_compression()
+        if self.preconditioner is None:
+            self._pending.sort(key=lambda stage: stage.seconds)
+
     def _build(self, stage: Stage) -> Preconditioner:
-        workspace, size = self._workspace, format_bytes(stage.nbytes)
-        expected = format_seconds(stage.seconds)
-        logger.info("%s: expected to take %s and up to %s", stage.method, expected, size)
-        if stage.overflow and workspace.spills:
+        workspace, products = self._workspace, stage.products
+        reserved, expected = stage.nbytes + products.nbytes, format_seconds(stage.seconds)
+        logger.info("%s: expected to take %s and %s", stage, expected, format_bytes(reserved))
+        if products.overflow and workspace.spills:
             logger.warning(
                 "%s of the matrix's entries do not fit in memory=%s, and go to a temporary file in "
                 "%s. The solve should take about %s.",
-                *map(format_bytes, (stage.overflow, workspace.memory)),
+                *map(format_bytes, (products.overflow, workspace.memory)),
                 *(tempfile.gettempdir(), expected),
             )
-        if not isinstance(stage.method, Gofmm):
+        if not (products.compression or isinstance(stage.method, Gofmm)):
             workspace.drop_compression()
-        workspace.make_room(stage.nbytes, stage.keep)
-        return stage.method.build(workspace, self._shift)
+        workspace.make_room(reserved, products.keep)
+        if not products.compression:
+            return stage.method.build(workspace, self._shift)
+        H = workspace.compression(products.compression, workspace.free - stage.nbytes, True)
+        built = stage.method.build(workspace, self._shift)
+        return replace(built, direct=False, product=H.dot)

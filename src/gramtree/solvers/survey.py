@@ -1,78 +1,158 @@
-"""What a small sample of a matrix says about the whole."""
+"""What small samples of a matrix say about the whole: a random submatrix, and neighbourhoods."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg import eigvalsh, svdvals
+from scipy.linalg import eigvalsh
 
 from gramtree.matrices.base import Matrix
 from gramtree.runtime.checks import Array
-from gramtree.runtime.threads import serial_blas
+from gramtree.runtime.threads import parallel_map, serial_blas
 
-SAMPLE = 640
-LOW_RANK = 0.7  # the share of full rank up to which the sample's off-diagonal block counts as low
+if TYPE_CHECKING:
+    from gramtree.hierarchy.gofmm.estimate import Estimate
+
+SAMPLE = 400  # rows of the random submatrix
+RESOLVED = 0.6  # the share of those up to which the sample's rank says what K's is
 FINEST = {"float64": 1e-12, "float32": 3e-7}  # below this a compression would fit the rounding
 COARSEST = 1e-5
+CENTRES, NEIGHBOURS = 10, 192
+THINNING = 5  # each level of neighbourhoods is drawn from a subset so many times smaller
+NEGLIGIBLE = 2.0**-53  # what a row's skipped entries may add up to, relative to the diagonal
 
 
 @dataclass(frozen=True)
-class Survey:
+class Spectrum:
     """Estimates from one random principal submatrix.
 
     Attributes:
         diagonal: the mean of K's, which is exact.
         norm: of ‖K‖_F.
         smallest: of K's smallest eigenvalue; a rough guess.
-        coupling: the relative singular values of the block between two halves of the sample.
+        eigenvalues: of K's largest, falling. They add up to its trace.
+        finest: the least error to which K can be compressed.
     """
 
     diagonal: float
     norm: float
     smallest: float
-    coupling: Array
+    eigenvalues: Array
     finest: float
 
     @classmethod
-    def of_full_rank(cls, matrix: Matrix) -> "Survey":
-        """What to expect of a matrix without any structure. It reads no entry."""
-        return cls(1.0, float(matrix.n), 0.0, np.ones(SAMPLE // 2), FINEST[matrix.dtype.name])
+    def of(cls, matrix: Matrix, seed: int) -> "Spectrum":
+        n, diagonal = matrix.n, matrix.check()
+        points = np.sort(np.random.default_rng(seed).choice(n, min(SAMPLE, n), replace=False))
+        scale, share = diagonal.max() or 1.0, len(points) / n
+        sample = matrix.block(points, points).astype(np.float64) / scale
+        outside = max(np.vdot(sample, sample) - np.square(sample.diagonal()).sum(), 0) / share**2
+        norm = np.sqrt(outside + np.square(diagonal / scale).sum()) * scale
+        with serial_blas:
+            values = eigvalsh(sample, check_finite=False)[::-1]
+        # Rounding leaves eigenvalues of about the most negative one's size in place of zeros.
+        values = np.where(values > -2 * values[-1], values, 0) * scale
+        finest = FINEST[matrix.dtype.name]
+        return cls(diagonal.mean(), norm, values[-1] * share, values / share, finest)
 
     def tolerance(self, shift: float, error: float) -> float:
         """The compression's `tol` at which ‖K̃ − K‖_F is `error` times λ_min(K) + shift."""
         wanted = error * (shift + self.smallest) / self.norm if self.norm else COARSEST
         return float(np.clip(wanted, self.finest, COARSEST))
 
+    def rank(self, trace: float) -> int | None:
+        """The pivots that should leave at most this `trace`, if they are few enough to be seen."""
+        rank = np.count_nonzero(np.cumsum(self.eigenvalues[::-1]) > trace)
+        return int(1.4 * rank) + 16 if rank <= RESOLVED * len(self.eigenvalues) else None
+
     def singular(self, shift: float) -> bool:
         """Whether the sample plus `shift` is singular in float64, and the whole therefore too."""
         return bool(shift + self.smallest <= np.finfo(np.float64).eps * self.diagonal)
 
-    def compressible(self, tol: float) -> bool:
-        """Whether off-diagonal blocks have low rank at this tolerance."""
-        return bool(np.count_nonzero(self.coupling > tol) <= LOW_RANK * len(self.coupling))
+
+@dataclass(frozen=True)
+class Screening:
+    """How much of a typical row its nearest neighbours explain, as in kriging.
+
+    Attributes:
+        sizes: the rows of nested random subsets, falling from n.
+        variances: (subsets, m): the logarithm of the share of a row's diagonal entry that is left
+            by its 0, 1, … nearest in each subset.
+        reach: the share of a row's entries that are not negligible.
+    """
+
+    sizes: Array
+    variances: Array
+    reach: float
+
+    def left(self, rows: float) -> float:
+        """The logarithm of what a random subset of so many rows leaves."""
+        return float(np.interp(np.log(rows), np.log(self.sizes[::-1]), self.variances[::-1, -1]))
+
+    def leak(self, neighbours: int) -> Array:
+        """For each subset but the last, what farther rows explain beyond so many `neighbours`."""
+        gains = self.variances[:-1, min(neighbours, NEIGHBOURS)] - self.variances[:-1, -1]
+        return np.maximum(gains, 0)
 
 
-def survey(matrix: Matrix, seed: int) -> Survey:
-    """Reads one block of SAMPLE × SAMPLE entries."""
-    n, diagonal = matrix.n, matrix.check()
-    points = np.sort(np.random.default_rng(seed).choice(n, min(SAMPLE, n), replace=False))
-    scale, share = diagonal.max() or 1.0, len(points) / n
-    sample = matrix.block(points, points).astype(np.float64) / scale
-    size = np.linalg.norm(sample) or 1.0
-    outside = max(size**2 - np.square(sample.diagonal()).sum(), 0) / share**2
-    norm = np.sqrt(outside + np.square(diagonal / scale).sum())
+def _screening(matrix: Matrix, shift: float, seed: int) -> Screening:
+    """From the blocks of a few random rows with their nearest, in ever smaller random subsets."""
+    n, diagonal = matrix.n, matrix.check() + shift
+    lengths = np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    centres, others = np.split(np.random.default_rng(seed).permutation(n), [CENTRES])
+    levels = np.arange(np.ceil(np.log(len(others) / NEIGHBOURS) / np.log(THINNING)) + 1)
+    sizes = np.maximum(len(others) / THINNING**levels, NEIGHBOURS).astype(int)
+
+    def around(centre: int) -> tuple[Array, float]:
+        row = np.abs(matrix.block(np.array([centre]), slice(None))[0] / lengths)[others]
+        members = np.full((len(sizes), NEIGHBOURS + 1), centre)
+        for level, size in zip(members, sizes, strict=True):
+            nearest = np.argpartition(-row[:size], NEIGHBOURS - 1)[:NEIGHBOURS]
+            level[:-1] = others[nearest[np.argsort(-row[nearest])]]
+        blocks = matrix.blocks(members) / lengths[members][:, :, None]
+        blocks /= lengths[members][:, None, :]
+        reach = float(np.mean(row > NEGLIGIBLE / n * lengths[centre]))
+        return _variances(blocks, float(np.finfo(matrix.dtype).eps)), reach
+
     with serial_blas:
-        left, right = _halves(sample)
-        coupling = svdvals(sample[np.ix_(left, right)]) / size
-        smallest = max(eigvalsh(sample)[0], 0) * share
-    return Survey(
-        diagonal.mean(), norm * scale, smallest * scale, coupling, FINEST[matrix.dtype.name]
-    )
+        variances, reach = zip(*parallel_map(around, centres), strict=True)
+    return Screening(sizes, np.mean(variances, axis=0), float(np.mean(reach)))
 
 
-def _halves(sample: Array) -> list[Array]:
-    """The points on either side of the median of their top principal component."""
-    position = sample[0]
-    for _ in range(20):
-        position = sample @ (position - position.mean())
-        position /= np.abs(position).max() or 1.0
-    return np.array_split(np.argsort(position), 2)
+def _variances(correlations: Array, eps: float) -> Array:
+    """For each block, the logarithm of what its first 0, 1, … rows leave of its last."""
+    for jitter in NEIGHBOURS * eps, 1e-4:
+        np.einsum("bii->bi", correlations)[:] = 1 + jitter
+        with suppress(np.linalg.LinAlgError):
+            squares = np.square(np.linalg.cholesky(correlations)[:, -1, ::-1])
+            return np.log(np.cumsum(squares, axis=1)[:, ::-1] / (1 + jitter))
+    return np.zeros(correlations.shape[:2])  # far from definite, as the solve will find
+
+
+class Survey:
+    """The samples of one matrix, each taken when a plan first asks for it."""
+
+    def __init__(self, matrix: Matrix, seed: int) -> None:
+        self.matrix, self._seed = matrix, seed
+        self._screenings: dict[float, Screening] = {}
+        self._compressions: dict[tuple[float, bool], Estimate] = {}
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum.of(self.matrix, self._seed)
+
+    def screening(self, shift: float) -> Screening:
+        if shift not in self._screenings:
+            self._screenings[shift] = _screening(self.matrix, shift, self._seed)
+        return self._screenings[shift]
+
+    def compression(self, tol: float, product_only: bool) -> "Estimate":
+        """What a compression to `tol` should cost, with its factor unless `product_only`."""
+        from gramtree.hierarchy.gofmm.compress import forecast  # it loads Numba
+
+        if (key := (tol, product_only)) not in self._compressions:
+            error = tol * self.spectrum.norm
+            self._compressions[key] = forecast(self.matrix, error, product_only, self._seed)
+        return self._compressions[key]

@@ -1,5 +1,6 @@
 """The system (K + shift·I)·X = B, and the residual that decides whether X solves it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,10 @@ class System:
         """Whether a product only reads entries."""
         return self._workspace.matrix.stored
 
-    def product(self, W: Array) -> Array:
-        """(K + shift·I)·W."""
-        return (
-            self._workspace.matrix.product(W) + moved(self.shift.reshape(-1, 1), namespace(W)) * W
-        )
+    def product(self, W: Array, stand_in: Callable[[Array], Array] | None = None) -> Array:
+        """(K + shift·I)·W, or the same with what stands in for K's product."""
+        KW = (stand_in or self._workspace.matrix.product)(W)
+        return KW + moved(self.shift.reshape(-1, 1), namespace(W)) * W
 
     def residual(self, B: Array, X: Array) -> Array:
         """B − (K + shift·I)·X from the true entries: all n² if rounding set the triangles apart."""

@@ -1,6 +1,5 @@
 """What the solvers for different shifts of one matrix share, and the memory that it may take."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,8 +10,9 @@ from gramtree.hierarchy.factors.panels import WIDTH
 from gramtree.matrices.base import Matrix, tile_side
 from gramtree.matrices.tiled import Path
 from gramtree.matrices.tiling import LowerTiles, Tiling
+from gramtree.solvers.compressed import CompressedSource
 from gramtree.solvers.problem import Problem
-from gramtree.solvers.survey import Survey, survey
+from gramtree.solvers.survey import Survey
 
 if TYPE_CHECKING:
     from gramtree.hierarchy.factors.vecchia_pattern import Pattern
@@ -43,10 +43,11 @@ class Workspace:
         self.source, self.backend, self.seed = backend.place(matrix), backend, seed
         self.memory = backend.budget(memory, matrix.n)
         self._store, self._entries_before = store, self.source.entries
+        self.survey = Survey(self.source, seed)
         self._tiles: LowerTiles | None = None
         self._host_source: Matrix | None = None
         self._compressor: Compressor | None = None
-        self._compression: tuple[CompressedMatrix, float] | None = None  # and its `tol`
+        self._compression: tuple[CompressedMatrix, float, bool] | None = None  # as it was asked for
         self._pattern: Pattern | None = None
 
     @property
@@ -92,10 +93,6 @@ class Workspace:
         in_memory = self._tiles is None or self._tiles.nbytes > 0
         return in_memory and self._store is None and self.backend.xp is np
 
-    @cached_property
-    def survey(self) -> Survey:
-        return survey(self.matrix, self.seed)
-
     def problem(
         self, shift: float, columns: int, tol: float = 1e-6, sampled: bool = False
     ) -> Problem:
@@ -111,48 +108,53 @@ class Workspace:
             tol=tol,
             sampled=sampled,
             entry_flops=0.0 if source.stored else source.entry_flops,
+            sparse=source.sparse,
             stored=stored,
+            compressed=isinstance(source, CompressedSource),
             store=self._store is not None,
-            survey=lambda: self.survey,
+            survey=self.survey,
             memory=self.memory,
             room=self.room,
             tile_bytes=int(np.prod(tiling.shape)) * source.dtype.itemsize * counted,
             panel=tiling.side if gpu else WIDTH,
             gpu=gpu,
             rates=backend.rates,
-            host=Host().rates if gpu else backend.rates,
+            host=Host().rates,
         )
 
     def tiles(self, memory: int) -> LowerTiles:
         """The tiles, of which those not yet asked for are not evaluated."""
         if self._tiles is None:
             self._tiles = self.backend.tiles(self.source, memory, self._store)
-            self._compressor = None
         return self._tiles
 
-    def make_room(self, factor_bytes: int, keep: bool) -> None:
-        """Leave so many bytes for a factor, and if `keep`, evaluate and keep all entries.
+    def make_room(self, reserved: int, keep: bool) -> None:
+        """Leave so many bytes free, and if `keep`, evaluate and keep all entries.
 
         Tiles that are in the way are dropped, or if they are to be kept, moved out of the memory.
         """
-        memory = max(self.room - factor_bytes, 0)
-        if self._tiles is not None and self._tiles.nbytes > memory:
+        memory, before = max(self.room - reserved, 0), self._tiles
+        if before is not None and before.nbytes > memory:
             moving = keep and self._store is None
             self._tiles = self.backend.tiles(self.matrix, 0).leading() if moving else None
-            self._compressor = None
+            self.survey.matrix, self._compressor, before = self.source, None, None
         if keep and (self._store is not None or self.backend.needs_tiles(self.source)):
-            self.tiles(memory).leading()
+            self.survey.matrix = self.tiles(memory).leading()
+            self._compressor = self._compressor if before else None
 
-    def compression(self, tol: float, max_rank: int | None, memory: int) -> "CompressedMatrix":
-        """One to `tol` or better, if `max_rank` and rounding allow it."""
+    def compression(self, tol: float, memory: int, product_only: bool) -> "CompressedMatrix":
+        """One to `tol` or better, if rounding allows it."""
         from gramtree.hierarchy.gofmm.compress import Compressor  # it loads Numba
 
-        if self._compression is None or self._compression[1] > 1.5 * tol:
-            self._compression = None
-            if self._compressor is None:
-                self._compressor = Compressor(self.host_matrix, seed=self.seed, memory=memory)
-            self._compression = self._compressor.compress(tol, max_rank), tol
-        return self._compression[0]
+        H, reached, unfactorable = self._compression or (None, np.inf, True)
+        if H is None or reached > 1.5 * tol or unfactorable > product_only:
+            H = self._compression = None
+            self._compressor = self._compressor or Compressor(
+                self.host_matrix, check="sampled", seed=self.seed, memory=max(memory, 1)
+            )
+            H = self._compressor.compress(tol, product_only=product_only)
+            self._compression = H, tol, product_only
+        return H
 
     def drop_compression(self) -> None:
         self._compression = self._compressor = None

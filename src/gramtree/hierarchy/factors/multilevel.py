@@ -101,7 +101,7 @@ def _divide(branch: _Branch, rank: int) -> tuple[Node, list[_Branch]]:
 def _principal_component(rows: Array, rng: np.random.Generator) -> Array:
     """Each row's coordinate along the top principal direction of the normalised rows."""
     tiny = np.finfo(rows.dtype).tiny
-    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows)) + tiny
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows) + tiny)
     chosen = moved(rng.permutation(len(rows))[:SPLIT_SAMPLE], namespace(rows))
     sample = rows[chosen] / lengths[chosen][:, None]
     sample -= sample.mean(axis=0)

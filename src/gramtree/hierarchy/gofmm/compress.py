@@ -16,6 +16,7 @@ from gramtree.hierarchy.gofmm.construction import AIM, READ_WHOLE, Gofmm, Reques
 from gramtree.hierarchy.gofmm.estimate import Estimate, estimate
 from gramtree.hierarchy.gofmm.nested import Nested
 from gramtree.hierarchy.gofmm.probe import Measurement, Probe
+from gramtree.matrices.base import Matrix
 from gramtree.matrices.dense import as_matrix
 from gramtree.runtime.checks import real_number, whole_number
 from gramtree.runtime.memory import memory_budget
@@ -103,6 +104,15 @@ def compress(
     return H
 
 
+def forecast(matrix: Matrix, error: float, product_only: bool, seed: int) -> Estimate:
+    """Roughly what a compression with this ‖K̃ − K‖_F costs; with its factor unless `product_only`.
+
+    It reads three rows and about a million other entries.
+    """
+    metric, leaf_sizes = Metric(matrix, "kernel"), (LEAF_SIZE, NEAR_LEAF_SIZE)
+    return estimate(metric, AIM * error * metric.scale, leaf_sizes, product_only, seed)
+
+
 class Compressor:
     """A matrix's tree, neighbours and exact test rows, which all its compressions can share.
 
@@ -123,8 +133,7 @@ class Compressor:
         self.matrix = as_matrix(A)
         n = self.matrix.n
         self._memory = memory_budget(memory)
-        self._seed = whole_number("seed", seed, 0)
-        self._rng = np.random.default_rng(self._seed)
+        self._rng = np.random.default_rng(whole_number("seed", seed, 0))
         self._needs_tree = n <= READ_WHOLE or leaf_size is not None or neighbors is not None
         if leaf_size is None:  # the diagonal blocks should leave most of the memory to the rest
             most = max(self._memory // (32 * n), 32)
@@ -154,14 +163,6 @@ class Compressor:
         """
         budget = None if product_only else 0
         return self.fulfil(Request(tol, max_rank or self.matrix.n, budget, product_only), flat=True)
-
-    def estimate(self, tol: float, product_only: bool = False) -> Estimate:
-        """Roughly what `compress` would cost, with the factor unless `product_only`.
-
-        It reads three rows and about a million other entries.
-        """
-        error = AIM * tol * self._probe.norm
-        return estimate(self._metric, error, self._leaf_sizes, product_only, self._seed)
 
     def fulfil(self, request: Request, flat: bool) -> CompressedMatrix:
         """The compression asked for, which with `flat` may be one factor instead of a tree."""
