@@ -16,7 +16,7 @@ from gramtree.cli.app import run
 from gramtree.hierarchy.factors.multilevel import Ranks
 from gramtree.matrices import base
 from gramtree.runtime import devices
-from gramtree.solvers.methods import Multilevel
+from gramtree.solvers.methods.dense import Multilevel
 
 
 def has_gpu():

@@ -8,7 +8,8 @@ from scipy import sparse
 from solvers.problems import exponential, lazy, residual
 
 import gramtree as gt
-from gramtree.solvers import methods, solver
+from gramtree.solvers import solver
+from gramtree.solvers.methods.vecchia import Vecchia
 from gramtree.solvers.plan import plan
 from gramtree.solvers.products import compressed_products
 from gramtree.solvers.workspace import Workspace
@@ -78,7 +79,7 @@ def test_a_stage_that_runs_out_of_memory_is_named_and_the_next_takes_over(monkey
     def refuse(*_):
         raise MemoryError("no room")
 
-    monkeypatch.setattr(methods.Vecchia, "build", refuse)
+    monkeypatch.setattr(Vecchia, "build", refuse)
     A, b = gt.KernelMatrix(gt.Matern(0.003), rng.random((4500, 2))), rng.random(4500)
     s = gt.solve(A, b, 0.01)
     assert (s.attempts[0].method, s.attempts[0].reason) == ("vecchia", "out of memory: no room")

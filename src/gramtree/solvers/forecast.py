@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramtree.solvers.methods import Cholesky, LowRank
+from gramtree.solvers.methods.compressing import LowRank
+from gramtree.solvers.methods.dense import Cholesky
 from gramtree.solvers.plan import Stage, direct_plan, plan
 from gramtree.solvers.problem import Problem
 

@@ -20,17 +20,10 @@ import numpy as np
 
 from gramtree.runtime.memory import format_bytes
 from gramtree.runtime.progress import format_seconds
-from gramtree.solvers.methods import (
-    DOUBLE,
-    SINGLE,
-    Cholesky,
-    Factorize,
-    Gofmm,
-    LowRank,
-    Method,
-    Multilevel,
-    Vecchia,
-)
+from gramtree.solvers.methods.base import DOUBLE, SINGLE, Method
+from gramtree.solvers.methods.compressing import Factorize, Gofmm, LowRank
+from gramtree.solvers.methods.dense import Cholesky, Multilevel
+from gramtree.solvers.methods.vecchia import Vecchia
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.products import Products, compressed_products, exact_products
 

@@ -8,7 +8,7 @@ from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import moved
 from gramtree.runtime.threads import serial_blas
 from gramtree.solvers.krylov import Goal, NegativeCurvature, Outcome, block_cg, norms
-from gramtree.solvers.methods import Preconditioner
+from gramtree.solvers.methods.base import Preconditioner
 from gramtree.solvers.stages import INEXACT, Ending
 from gramtree.solvers.system import System
 

@@ -18,7 +18,10 @@ from gramtree.runtime.threads import serial_blas, spans
 from gramtree.solvers import failures
 from gramtree.solvers.compressed import CompressedSource, solvable
 from gramtree.solvers.forecast import Forecast, forecast
-from gramtree.solvers.methods import Cholesky, Gofmm, Preconditioner, Vecchia
+from gramtree.solvers.methods.base import Preconditioner
+from gramtree.solvers.methods.compressing import Gofmm
+from gramtree.solvers.methods.dense import Cholesky
+from gramtree.solvers.methods.vecchia import Vecchia
 from gramtree.solvers.plan import AUTO, METHODS, direct_plan, out_of_memory, outgrown, plan
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.refinement import Refinement

@@ -11,7 +11,8 @@ from gramtree.runtime.checks import Array
 from gramtree.runtime.memory import format_bytes
 from gramtree.runtime.progress import format_seconds
 from gramtree.solvers.krylov import MAX_ITERATIONS
-from gramtree.solvers.methods import SINGLE, Gofmm, Preconditioner, TooCoarse, TooLarge
+from gramtree.solvers.methods.base import SINGLE, Preconditioner, TooCoarse, TooLarge
+from gramtree.solvers.methods.compressing import Gofmm
 from gramtree.solvers.plan import Stage
 from gramtree.solvers.workspace import Workspace
 

@@ -1,0 +1,177 @@
+"""The methods that factor a compression of the matrix."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gramtree.errors import NotPositiveDefiniteError
+from gramtree.hierarchy.factors.lowrank import Woodbury, low_rank
+from gramtree.runtime.checks import Array
+from gramtree.solvers.compressed import CompressedSource
+from gramtree.solvers.methods.base import INDEFINITE, Method, Preconditioner, TooLarge
+from gramtree.solvers.problem import Problem
+from gramtree.solvers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class LowRank(Method):
+    """A compression without a tree: pivoted Cholesky, until it leaves a trace of `error`·shift.
+
+    What it leaves of the diagonal joins the shift. It should take `rank` pivots.
+    """
+
+    name = "gofmm"
+    error: float
+    rank: int
+    max_rank: int
+
+    def __str__(self) -> str:
+        return f"gofmm without a tree, up to a trace of {self.error:.3g} times the shift"
+
+    @classmethod
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        for error in 100, 1, problem.direct_error():
+            for method in cls.on_trial(problem, error):
+                if rank := problem.survey.spectrum.rank(error * problem.shift):
+                    yield cls(error, rank, min(4 * rank, method.max_rank))
+
+    @classmethod
+    def on_trial(cls, problem: Problem, error: float) -> Iterator[Self]:
+        """With any rank that pays and fits, unless rounding would hide so small an `error`."""
+        trace = problem.n * problem.survey.spectrum.diagonal
+        most = min(problem.n // 3, problem.room // (16 * problem.n))
+        if most > 0 and error * problem.shift > 500 * np.finfo(problem.dtype).eps * trace:
+            yield cls(error, most, most)
+
+    @property
+    def strength(self) -> float:
+        return 1 / self.error
+
+    def nbytes(self, problem: Problem) -> int:
+        return 12 * problem.n * min(self.rank, self.max_rank)
+
+    def seconds(self, problem: Problem) -> float:
+        return problem.n * self.rank * (3 * self.rank + 1500) / problem.host.flops64
+
+    def entries(self, problem: Problem) -> float:
+        return problem.n * self.rank
+
+    def iterations(self, problem: Problem) -> float:
+        return 0 if self.error <= problem.direct_error() else 3 + self.error**0.3
+
+    def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
+        matrix, rng = workspace.matrix, np.random.default_rng(workspace.seed)
+        found = low_rank(matrix, self.error * shift.min(), self.max_rank, rng)
+        if found is None or not found[0].L.size:
+            raise TooLarge
+        return Preconditioner(Woodbury(found[0], shift + found[1]), self.error < 1, self.error)
+
+
+@dataclass(frozen=True)
+class Gofmm(Method):
+    """The direct factor of a compression to `tol`, which should then have this `error`."""
+
+    name = "gofmm"
+    tol: float
+    error: float
+
+    def __str__(self) -> str:
+        return f"gofmm to {self.tol:.1g}"
+
+    @classmethod
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        """Tolerances that fall to the entries' rounding; from a coarse one if ranks may be full."""
+        errors = [problem.direct_error(passes) for passes in (2, 1)]
+        if not problem.surveyed:
+            errors[:0] = [1e-4 * problem.survey.spectrum.norm / cls._smallest(problem)]
+        tol = cls.of_error(problem, errors[0]).tol
+        yield from dict.fromkeys(cls.of_error(problem, error) for error in errors)
+        while (tol := tol / 100) > problem.survey.spectrum.finest / 100:
+            tol = max(tol, problem.survey.spectrum.finest)
+            yield cls(tol, tol * problem.survey.spectrum.norm / cls._smallest(problem))
+
+    @classmethod
+    def of_error(cls, problem: Problem, error: float) -> Self:
+        """As near to this ‖K̃ − K‖_F over λ_min as the entries' rounding allows."""
+        return cls(problem.survey.spectrum.tolerance(problem.shift, error), error)
+
+    @staticmethod
+    def _smallest(problem: Problem) -> float:
+        spectrum = problem.survey.spectrum
+        return max(problem.shift + spectrum.smallest, 1e-16 * spectrum.diagonal, 1e-300)
+
+    @property
+    def strength(self) -> float:
+        return self.tol**-0.3
+
+    def nbytes(self, problem: Problem) -> int:
+        if problem.surveyed:
+            return int(problem.compression(self.tol, False).nbytes)
+        return max(problem.room - min(problem.tile_bytes, problem.room // 3), 2048 * problem.n)
+
+    def seconds(self, problem: Problem) -> float:
+        seconds = (
+            problem.compression(self.tol, False).seconds
+            if problem.surveyed
+            else self.strength * problem.n / 1e7
+        )
+        return seconds * problem.slowness
+
+    def entries(self, problem: Problem) -> float:
+        return 0 if problem.surveyed else 3 * problem.triangle  # else in `seconds`
+
+    def iterations(self, problem: Problem) -> float:
+        error = self.tol * problem.survey.spectrum.norm / self._smallest(problem)
+        return 0 if error < 1.5 * problem.direct_error() or not problem.surveyed else 2 + error**0.3
+
+    def apply_seconds(self, problem: Problem) -> float:
+        seconds = (
+            3 * problem.compression(self.tol, False).product_seconds if problem.surveyed else 0
+        )
+        return seconds * (1 + problem.columns / 8) * problem.slowness
+
+    def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
+        """If the compression's error makes it indefinite, it gets a shift the size of that."""
+        survey, room = workspace.survey.spectrum, workspace.free
+        H = workspace.compression(self.tol, 2 * room // 3, product_only=False)
+        uncertainty = max(H.error, 1e-14) * (survey.norm or 1.0)
+        smallest = shift.min() + survey.smallest
+        for extra in (0, 0.1, 1, 10, 1000)[int(uncertainty > 100 * smallest) :]:
+            factor = None  # its memory is planned for the next
+            with suppress(NotPositiveDefiniteError):
+                factor = H.factorize(shift + extra * uncertainty, memory=max(room - H.nbytes, 1))
+                if factor.positive_definite:
+                    reached = H.error <= 10 * self.tol
+                    error = self.error if reached and not extra else np.inf
+                    singular = survey.singular(float(shift.max()))
+                    return Preconditioner(factor, not extra, error, singular, last=not reached)
+        raise NotPositiveDefiniteError(INDEFINITE)
+
+
+@dataclass(frozen=True)
+class Factorize(Method):
+    """The direct factor of a matrix that the caller has compressed. Nothing else is tried."""
+
+    name = Gofmm.name
+    strength = 0.0
+
+    def __str__(self) -> str:
+        return "gofmm's factor of the given compression"
+
+    @classmethod
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        yield cls()
+
+    def nbytes(self, problem: Problem) -> int:
+        return 0
+
+    seconds = entries = iterations = nbytes
+
+    def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
+        assert isinstance(workspace.source, CompressedSource)
+        factor = workspace.source.H.factorize(shift, memory=max(workspace.free, 1))
+        factor.logdet()  # raises, with the remedy, unless it is positive definite
+        return Preconditioner(factor, True, 0.0)

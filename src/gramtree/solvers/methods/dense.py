@@ -1,0 +1,144 @@
+"""The methods that ask nothing of the matrix: complete and multilevel Cholesky."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from gramtree.errors import NotPositiveDefiniteError
+from gramtree.hierarchy.factor import Factor
+from gramtree.hierarchy.factors.cholesky import cholesky
+from gramtree.hierarchy.factors.multilevel import Ranks, multilevel
+from gramtree.hierarchy.factors.schur import SINGLE_PIVOT, Target
+from gramtree.runtime.checks import Array
+from gramtree.solvers.methods.base import (
+    DOUBLE,
+    EFFICIENCY,
+    INDEFINITE,
+    SINGLE,
+    Method,
+    Preconditioner,
+    TooCoarse,
+)
+from gramtree.solvers.problem import Problem
+from gramtree.solvers.workspace import Workspace
+
+# Relative to the diagonal, and added to preconditioners only. The last of each list exceeds what
+# rounding the entries can do to an eigenvalue.
+JITTERS = {DOUBLE: (0.0, 1e-12, 1e-9), SINGLE: (0.0, 1e-12, 1e-6, 1e-4)}
+SINGLE_JITTER = 2e-6
+
+
+@dataclass(frozen=True)
+class Cholesky(Method):
+    """The complete factor. In float32 it takes half the memory, and a few iterations refine it."""
+
+    name = "cholesky"
+    dtype: np.dtype[Any] = DOUBLE
+
+    def __str__(self) -> str:
+        return f"cholesky in {self.dtype}"
+
+    @classmethod
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        yield from map(cls, (SINGLE, DOUBLE))
+
+    @property
+    def strength(self) -> float:
+        return self.dtype.itemsize
+
+    def nbytes(self, problem: Problem) -> int:
+        return problem.n * (problem.n + min(problem.n, problem.panel)) // 2 * self.dtype.itemsize
+
+    def seconds(self, problem: Problem) -> float:
+        return problem.n**3 / 3 / (EFFICIENCY * problem.rates.flops(self.dtype))
+
+    def entries(self, problem: Problem) -> float:
+        return problem.triangle
+
+    def iterations(self, problem: Problem) -> float:
+        return 0 if self.dtype == DOUBLE else 4 if _suits_single(problem) else 200
+
+    def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
+        factor, singular = _with_jitter(cholesky, workspace, shift, self.dtype)
+        exact = self.dtype == DOUBLE and not singular
+        return Preconditioner(factor, True, 0.0 if exact else np.inf, singular)
+
+
+@dataclass(frozen=True)
+class Multilevel(Method):
+    """A tree of partial Cholesky factors."""
+
+    name = "multilevel"
+    ranks: Ranks
+    dtype: np.dtype[Any] = DOUBLE
+
+    def __str__(self) -> str:
+        return f"multilevel of rank {self.ranks.root:,} at the root, in {self.dtype}"
+
+    @classmethod
+    def strengths(cls, problem: Problem) -> Iterator[Self]:
+        """Ranks in steps of √2. Without a survey, none below the default unless memory is short."""
+        steps = np.arange(-2 * np.log2(problem.n).round(), 7)
+        ladder = list(dict.fromkeys(Ranks.for_size(problem.n, 2 ** (step / 2)) for step in steps))
+        if not problem.surveyed:
+            room = max(problem.room - problem.tile_bytes, 0.7 * problem.room)
+            default = Ranks.for_size(problem.n)
+            fitting = [r for r in ladder if cls(r, SINGLE).nbytes(problem) <= room]
+            first = min(default.node, fitting[-1].node if fitting else 0)
+            ladder = [r for r in ladder if r.node in (first, first * 2) or r.node > 2.5 * first]
+        for ranks in ladder:
+            if _suits_single(problem):
+                yield cls(ranks, SINGLE)
+            yield cls(ranks)
+            if ranks.leaf >= problem.n:
+                return
+
+    @property
+    def strength(self) -> float:
+        return self.ranks.node
+
+    def nbytes(self, problem: Problem) -> int:
+        return self.ranks.entries(problem.n, problem.panel) * self.dtype.itemsize
+
+    def seconds(self, problem: Problem) -> float:
+        return self.ranks.flops(problem.n) / (0.6 * problem.rates.flops(self.dtype))
+
+    def entries(self, problem: Problem) -> float:
+        return 3 * self.ranks.entries(problem.n)  # scattered ones cost more
+
+    def iterations(self, problem: Problem) -> float:
+        """They grow with the number of leaves, and with what a node's pivots leave."""
+        unexplained = 1.0
+        if screening := problem.screening:
+            gap = screening.left(2 * self.ranks.node) - screening.left(problem.n)
+            unexplained = max(np.expm1(gap), 0.03)
+        return 5.9 * (problem.n / self.ranks.node) ** 0.48 * unexplained**0.31
+
+    def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
+        build = partial(multilevel, ranks=self.ranks, seed=workspace.seed)
+        factor, singular = _with_jitter(build, workspace, shift, self.dtype)
+        return Preconditioner(factor, singular=singular)
+
+
+def _suits_single(problem: Problem) -> bool:
+    """Whether float32 arithmetic should resolve the pivots, as far as is known."""
+    screening = problem.screening
+    return screening is None or screening.left(problem.n) > np.log(2 * SINGLE_PIVOT)
+
+
+def _with_jitter(
+    factor: Callable[[Target], Factor], workspace: Workspace, shift: Array, dtype: np.dtype[Any]
+) -> tuple[Factor, bool]:
+    """The factor of a matrix next to K + shift·I, and whether that one is singular."""
+    diagonal, matrix = workspace.source.check() + shift, workspace.matrix
+    empty = diagonal == 0
+    diagonal = np.where(empty, diagonal.max() or 1.0, diagonal)
+    for jitter in (SINGLE_JITTER,) if dtype == SINGLE else JITTERS[matrix.dtype]:
+        with suppress(NotPositiveDefiniteError):
+            result = factor(Target(matrix, diagonal * (1 + jitter), dtype))
+            return result, bool(empty.any() or (jitter > 0 and dtype == DOUBLE))
+    raise TooCoarse if dtype == SINGLE else NotPositiveDefiniteError(INDEFINITE)
