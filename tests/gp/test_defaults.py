@@ -43,6 +43,22 @@ def test_a_stray_cell(rng, column, value):
     assert gt.GPClassifier().fit(X, labels).score(Z, wave(Z) > 0.5) > 0.94
 
 
+def test_a_stray_target_is_left_out_and_named(rng):
+    X, y, Z = sample(rng)
+    y[[7, 90]] = 999, -9999
+    with pytest.warns(UserWarning, match="2 of the rows were left out.*: 7, 90"):
+        model = gt.GPRegressor().fit(X, y)
+    assert rmse(model.predict(Z), wave(Z)) < 0.035
+    assert gt.GPRegressor(gt.Matern(0.01), 1e-6).fit(X, y).predict(X[7:8]) > 900
+
+
+@pytest.mark.filterwarnings("error")
+def test_skewed_and_rare_targets_are_no_strays(rng):
+    X = rng.random((300, 1))
+    for y in np.exp(20 * X[:, 0]), 50.0 * (X[:, 0] == X.max()):
+        gt.GPRegressor(gt.Matern(0.3)).fit(X, y)
+
+
 @pytest.mark.parametrize("moved", [1, 150])
 def test_a_small_field_far_from_other_points(rng, moved):
     X, y, Z = sample(rng, features=2)

@@ -1,70 +1,33 @@
-"""The default kernel for vectors: a length scale for each feature, the smoothness, a second scale.
+"""The search for the default kernel for vectors: its length scales, smoothness and second scale.
 
-The kernel is one Matérn, or one plus a multiple of another. Its form is chosen by short climbs on a
-cheap likelihood, in which each part's length scales move together. Long climbs then free them.
+The form is chosen by short climbs on a cheap likelihood, in which each part's length scales move
+together. Long climbs then free them.
 """
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from gramtree.gp.learning import EVIDENT, MOST_TERMS, Evidence, Learned, euclidean
-from gramtree.gp.objective import Guess, Objective, Penalty
+from gramtree.gp.materns import SMOOTHNESSES, Part, Prior, kernel_of, parts_of, together
+from gramtree.gp.objective import Guess, Objective
 from gramtree.gp.scales import distance_range, spreads
 from gramtree.kernels.base import Kernel
-from gramtree.kernels.classic import Gaussian, Matern
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 
-SMOOTHNESSES = (0.5, 1.5, 2.5, math.inf)
-EXACT_SEARCH, EXACT_FINISH = 400, 1500  # observations
+_EXACT_SEARCH, _EXACT_FINISH = 400, 1500  # observations
 _SEARCH_TERMS = 2000
+_WIDE = 32  # features, beyond which climbs take fewer steps and terms, as each costs more
 _LEVELS = np.log([1e-3, 0.3])  # to start from
 _MOST_STARTS = 10  # length scales
 _FEWEST_FOR_TWO = 50  # observations for a second scale
 _TERMS_PER_FEATURE = 40  # with which a loose prior does not overfit
-_FIRMNESS = 3.0  # nats for a length scale that is e times what its spread suggests
+_ROUNDING = 1e-5  # a spread, relative to the values, that a file's few digits could cause
 _APART = 8.0  # the ratio of the two scales, to start from
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    """weight × Matérn."""
-
-    lengths: Array
-    nu: float
-    weight: float = 1.0
-
-    def kernel(self) -> Kernel:
-        lengths = self.lengths.tolist()
-        return Gaussian(lengths) if self.nu == math.inf else Matern(lengths, self.nu)
-
-
-def _kernel(parts: list[Part]) -> Kernel:
-    first, *others = parts
-    return sum((p.weight / first.weight * p.kernel() for p in others), first.kernel())
-
-
-def _parts(kernel: Kernel) -> list[Part]:
-    def part(matern: Kernel, weight: float = 1.0) -> Part:
-        arguments = matern.arguments()
-        return Part(np.atleast_1d(arguments["lengthscale"]), arguments.get("nu", math.inf), weight)
-
-    if "k1" not in (found := kernel.nested_arguments()):
-        return [part(kernel)]
-    return [part(found["k1"]), part(found["k2__k2"], found["k2__k1__value"])]
-
-
-def _together(kernel: Kernel) -> Array:
-    """The directions in which each part's length scales keep their ratios."""
-    blocks = []
-    for part in _parts(kernel):
-        blocks += [np.ones((1, 1)), np.ones((np.isfinite(part.lengths).sum(), 1))]
-    return block_diag(*blocks[1:])
 
 
 def learn_default(evidence: Evidence, rounding: np.dtype[Any]) -> Learned:
@@ -74,63 +37,67 @@ def learn_default(evidence: Evidence, rounding: np.dtype[Any]) -> Learned:
 
 
 class _Search:
-    """`cheap` is the likelihood that choices are made on, and `full` that of the last climb."""
+    """The steps of the search, each from one `Guess` to the next.
+
+    Attributes:
+        cheap, full: the likelihood that choices are made on, and that of the last climb.
+        metric: the length scales under which their neighbours were found.
+        firm: whether the firm prior holds.
+        nat: the gain in likelihood that counts as one nat.
+    """
 
     cheap: Objective
     full: Objective
+    metric: Array
 
     def __init__(self, evidence: Evidence, epsilon: float) -> None:
         self.evidence, self.X = evidence, evidence.data.X.astype(np.float64, copy=False)
-        self.smoothnesses = SMOOTHNESSES[:2] if evidence.given.labels else SMOOTHNESSES
+        self.labels, self.firm = evidence.given.labels, False
+        self.smoothnesses = SMOOTHNESSES[:2] if self.labels else SMOOTHNESSES
         self.spread, self.local = spreads(self.X, epsilon)
-        self.metric: Array | None = None
-        self.firm = True
-        # Labels are far from Gaussian and say the same in each column, so their nats count less.
-        self.nat = 2.0 * evidence.data.Y.shape[1] if evidence.given.labels else 1.0
+        self.extent = np.where(np.isfinite(self.spread), self.spread, 0)
+        self.effort = min(1, _WIDE / self.X.shape[1]) ** 0.5
+        # Labels are far from Gaussian, and their columns say much the same.
+        self.nat = 2.0 * evidence.data.Y.shape[1] if self.labels else 1.0
 
     def run(self) -> Learned:
-        if not (np.isfinite(self.spread).any() and self.evidence.data.Y.any()):
-            self._measure(np.ones(self.X.shape[1]))
-            guess = self.cheap.guess(Part(self.spread, 2.5).kernel(), _LEVELS[0])
-            return self.evidence.concluded(self.cheap, guess)
-        guess = self._start()
-        guess = self._settled(self._freed(guess))
-        guess = self._smoothest(guess, 0)
+        if not (self.extent.any() and self.evidence.data.Y.any()):  # there is no shape to learn
+            objective = self.evidence.exact(_EXACT_SEARCH)
+            start = objective.guess(Part(self.spread, 2.5).kernel(), _LEVELS[1])
+            return self.evidence.concluded(objective, objective.climb(start))
+        guess = self._smoothest(first := self._settled(self._freed(self._start())), 0)
         if len(np.unique((grouped := self.evidence.regrouped(self.cheap, guess)).levels)) > 1:
             guess = self._smoothest(self._free(self.cheap, grouped), 0)
-        guess = self._settled(guess)
-        if len(self.X) >= _FEWEST_FOR_TWO and not self.evidence.given.labels:
+        if guess is not first:
+            guess = self._settled(self._free(self.cheap, guess))
+        if len(self.X) >= _FEWEST_FOR_TWO and not self.labels:
             guess = self._with_second_scale(guess)
         if len(np.unique(guess.levels)) > 1:
             guess = self.evidence.regrouped(self.cheap, guess)
-        if self.evidence.given.labels:
-            self.full = self.cheap
-        guess = self._free(self.full, self._unstuck(guess))
-        for index in range(len(_parts(guess.kernel))):
+        guess = self._without_rounding(self._free(self.full, self._unstuck(guess)))
+        for index in range(len(parts_of(guess.kernel))):
             guess = self._pruned(guess, index)
         return self.evidence.concluded(self.full, guess)
 
-    def _measure(self, lengths: Array) -> bool:
-        """Find neighbours under these length scales, unless those found last will do."""
-        n, exact = len(self.X), self.evidence.exact
-        if self.metric is not None:
-            old, new = (np.square(self.spread_or_0 / scales) for scales in (self.metric, lengths))
-            if n <= EXACT_SEARCH or np.abs(old / old.sum() - new / new.sum()).sum() < 0.4:
-                return False
+    def _measure(self, lengths: Array) -> None:
+        """Make the likelihoods, with the neighbours under these length scales."""
         self.metric = lengths
-        if n <= EXACT_SEARCH:
-            self.cheap = self.full = exact()
-            return True
-        share = min(1, 100 / self.X.shape[1]) ** 0.5  # many features make each term costly
-        sizes = [int(share * size) for size in (_SEARCH_TERMS, MOST_TERMS)]
+        if len(self.X) <= _EXACT_SEARCH:
+            self.cheap = self.full = self.evidence.exact()
+            return
+        sizes = [int(min(2 * self.effort, 1) * size) for size in (_SEARCH_TERMS, MOST_TERMS)]
         self.cheap, self.full = self.evidence.by_neighbours(euclidean(self.X, lengths), *sizes)
-        if n <= EXACT_FINISH:
-            self.full = exact()
-        return True
+        if self.labels:
+            self.full = self.cheap
+        elif len(self.X) <= _EXACT_FINISH:
+            self.full = self.evidence.exact()
 
-    @property
-    def spread_or_0(self) -> Array:
-        return np.where(np.isfinite(self.spread), self.spread, 0)
+    def _stale(self, lengths: Array) -> bool:
+        """Whether the features' shares of the squared distances have changed threefold or so."""
+        old, new = (np.square(self.extent / scales) for scales in (self.metric, lengths))
+        old, new = (shares / shares.sum() + 1 / len(self.X) for shares in (old, new))
+        change = np.average(np.log(old / new) ** 2, weights=np.sqrt(old + new))
+        return len(self.X) > _EXACT_SEARCH and change > 1
 
     def _start(self) -> Guess:
         """The best of length scales from the nearest neighbours' distance to the whole range."""
@@ -140,7 +107,6 @@ class _Search:
         nu = self.smoothnesses[(len(self.smoothnesses) - 1) // 2]
         found = []
         for spread in [self.spread, self.local][: 1 + clustered]:
-            self.metric = None
             self._measure(spread)
             near, far = distance_range(self.X, spread, np.random.default_rng(self.evidence.seed))
             count = min(int(math.log(far / near, 4)) + 2, _MOST_STARTS)
@@ -152,10 +118,10 @@ class _Search:
 
     def _freed(self, start: Guess) -> Guess:
         """The first climb, which decides whether the data can bear a loose prior."""
-        labels, features = self.evidence.given.labels, np.isfinite(self.spread).sum()
-        if not labels and _TERMS_PER_FEATURE * features <= self.cheap.terms.count:
-            self.firm = False
-            return start
+        features = np.count_nonzero(self.extent)
+        if not self.labels and _TERMS_PER_FEATURE * features <= self.cheap.terms.count:
+            return self._free(self.cheap, start)
+        self.firm = True
         firm = self._free(self.cheap, start)
         self.firm = False
         loose = self._free(self.cheap, firm)
@@ -163,64 +129,41 @@ class _Search:
         self.firm = loose.loss + 2 * cost > firm.loss - EVIDENT * self.nat
         return firm if self.firm else loose
 
-    def _prior(self, kernel: Kernel) -> Penalty:
-        """It draws each part's length scales towards equal multiples of the spreads.
-
-        The firm one is Gaussian in their logarithms. The loose one is Cauchy: it holds those that
-        the data say little about, and lets the others go almost freely.
-        """
-        units: list[float] = []
-        segments = []
-        for part in _parts(kernel):
-            start = len(units) + bool(units)  # after the weight
-            units += [1.0] * bool(units) + self.spread[np.isfinite(part.lengths)].tolist()
-            segments.append(slice(start, len(units)))
-        centres = np.log(units)
-
-        def penalty(logarithms: Array) -> tuple[float, Array]:
-            value, pull = 0.0, np.zeros(len(units))
-            for segment in segments:
-                offsets = logarithms[segment] - centres[segment]
-                offsets -= offsets.mean()
-                value += np.sum(_FIRMNESS * offsets**2 if self.firm else np.log1p(offsets**2))
-                pull[segment] = 2 * offsets * (_FIRMNESS if self.firm else 1 / (1 + offsets**2))
-                pull[segment] -= pull[segment].mean()
-            return self.nat * value, self.nat * pull
-
-        return penalty
+    def _prior(self, kernel: Kernel) -> Prior:
+        return Prior(kernel, self.spread, self.firm, self.nat)
 
     def _free(self, objective: Objective, guess: Guess) -> Guess:
         """A climb in all parameters."""
         count = len(guess.kernel.parameters())
         tolerance = 3e-4 * objective.terms.count * self.nat * (4 if self.firm else 1)
-        steps = int(100 * min(1, 32 / self.X.shape[1]) ** 0.6)
+        steps = max(int(80 * self.effort), 10)
         return objective.climb(guess, np.eye(count), tolerance, steps, self._prior(guess.kernel))
 
     def _settled(self, guess: Guess) -> Guess:
-        """Climbs and searches for neighbours by turns, as each changes what the other finds."""
-        for _ in range(4):
-            guess = self._free(self.cheap, guess)
-            parts = _parts(guess.kernel)
+        """Searches for neighbours and climbs by turns, as each changes what the other finds."""
+        for _ in range(3):
             with np.errstate(divide="ignore"):
-                lengths = sum(part.weight / part.lengths**2 for part in parts) ** -0.5
-            if not self._measure(lengths):
+                inverses = [part.weight / part.lengths**2 for part in parts_of(guess.kernel)]
+                lengths = np.sum(inverses, axis=0) ** -0.5
+            if not self._stale(lengths):
                 break
-            guess = self.cheap.guess(guess.kernel, guess.levels)
+            self._measure(lengths)
+            guess = self._free(self.cheap, guess)
         return guess
 
     def _tried(self, parts: list[Part], levels: Array) -> Guess:
         """A short climb from these parts."""
-        start = self.cheap.guess(kernel := _kernel(parts), levels)
+        start = self.cheap.guess(kernel := kernel_of(parts), levels)
         if start.loss == np.inf:
             return start
-        return self.cheap.climb(start, _together(kernel), 0.5 * self.nat, 20)
+        return self.cheap.climb(start, together(kernel), 0.5 * self.nat, 20)
 
     def _smoothest(self, guess: Guess, index: int) -> Guess:
         """Walk the smoothness of one part up, or else down, for as long as that gains."""
         for step in (1, -1):
             before = guess
             while True:
-                parts = _parts(guess.kernel)
+                parts = parts_of(guess.kernel)
                 place = self.smoothnesses.index(parts[index].nu) + step
                 if not 0 <= place < len(self.smoothnesses):
                     break
@@ -240,21 +183,32 @@ class _Search:
         """A noise too small to matter has no slope, so a climb starts where it begins to matter."""
         return self.evidence.cautious(self.cheap, guess)
 
+    def _without_rounding(self, guess: Guess) -> Guess:
+        """Without each feature that may hold only rounding, unless it clearly matters."""
+        size = np.abs(np.median(self.X[:: len(self.X) // 100 + 1], axis=0))
+        for k in np.flatnonzero(self.spread < np.maximum(_ROUNDING * size, _ROUNDING**3))[:_WIDE]:
+            kept = np.arange(len(size)) != k
+            parts = [replace(p, lengths=np.where(kept, p.lengths, np.inf)) for p in parts_of(guess.kernel)]
+            trial = self.full.guess(kernel_of(parts), guess.levels)
+            if trial.loss < guess.loss + 5 * EVIDENT * self.nat:
+                guess = trial
+        return guess
+
     def _pruned(self, guess: Guess, index: int) -> Guess:
         """Without a part's least relevant features, as many as the likelihood does not miss.
 
         Otherwise one that varied by next to nothing in training could sway predictions.
         """
-        parts = _parts(guess.kernel)
+        parts = parts_of(guess.kernel)
         part = parts[index]
-        order = np.argsort(self.spread_or_0 / part.lengths, kind="stable")
+        order = np.argsort(self.extent / part.lengths, kind="stable")
         low, high, best = int(np.isinf(part.lengths).sum()), len(order), guess
         while high - low > 1:
             middle = (low + high) // 2
             lengths = part.lengths.copy()
             lengths[order[:middle]] = np.inf
             parts[index] = replace(part, lengths=lengths)
-            trial = self.full.guess(_kernel(parts), guess.levels)
+            trial = self.full.guess(kernel_of(parts), guess.levels)
             if trial.loss < guess.loss + EVIDENT * (-self.nat * middle if self.firm else 1):
                 low, best = middle, trial
             else:
@@ -263,7 +217,7 @@ class _Search:
 
     def _with_second_scale(self, guess: Guess) -> Guess:
         """`guess` with a longer or a shorter part added, if the data show one."""
-        (part,) = _parts(guess.kernel)
+        (part,) = parts_of(guess.kernel)
         levels = self._unstuck(guess).levels
         noise = float(np.exp(levels.min()))
         near = distance_range(self.X, part.lengths, np.random.default_rng(self.evidence.seed))[0]
@@ -277,9 +231,11 @@ class _Search:
         ]
         trials = [self._tried(parts, levels - np.log(3)) for parts in starts]
         best = min(trials, key=_loss)
-        if best.loss > guess.loss - 2 * EVIDENT:
+        # One close pair that agrees by chance can gain 5 nats for a part that is only noise.
+        if best.loss > guess.loss - 4 * EVIDENT:
             return guess
-        return self._settled(self._smoothest(self._smoothest(best, 1), 0))
+        best = self._smoothest(self._smoothest(best, 1), 0)
+        return self._settled(self._free(self.cheap, best))
 
 
 def _loss(guess: Guess) -> float:

@@ -1,5 +1,6 @@
 """The observations that a Gaussian process is conditioned on."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 from gramtree.runtime.checks import Array, real_array, real_number
 
 _RARE_TIES = 1e-3  # the chance that two rows have equal targets, below which they are continuous
+_STRAY = 10  # times as far from the median as all other values
+_FEWEST_FOR_STRAYS = 30  # rows
 
 
 @dataclass(frozen=True)
@@ -46,24 +49,52 @@ class Observations:
         """Each row once, where repeats agree too well to be measurements of their own.
 
         Counted twice, such copies would drive a learned noise to zero. Continuous targets never
-        agree by chance. Coarse ones do, so of these only inputs whose rows all agree count once,
-        which changes no mean, and only if there are many more of them than chance would give.
+        agree by chance. Coarse ones do, so they count as copies only if most repeated inputs have
+        one target throughout, and each input keeps the proportions of its targets.
         """
         first, inputs = _groups(self.X)
         if len(first) == len(inputs):
             return self
         targets = _groups(self.Y)[1]
-        labels = inputs * len(inputs) + targets
-        distinct = np.unique(labels, return_index=True)[1]
-        counts = np.bincount(targets[distinct])
+        distinct, row = _groups(np.c_[inputs, targets])
+        counts, copies = np.bincount(targets[distinct]), np.bincount(row)
         chance = counts @ (counts - 1.0) / max(len(distinct) * (len(distinct) - 1.0), 1)
         if chance >= _RARE_TIES:
             unanimous = np.bincount(inputs[distinct]) == 1
             if unanimous[np.bincount(inputs) > 1].mean() < (1 + chance) / 2:
                 return self
-            labels = np.where(unanimous[inputs], labels, -1 - np.arange(len(inputs)))
-        kept, group = _groups(labels[:, None])
+            divisors = np.zeros(len(first), int)
+            np.gcd.at(divisors, inputs[distinct], copies)
+            copies = divisors[inputs[distinct]]
+        place = np.argsort(np.argsort(row, kind="stable"))
+        turn = (place - place[distinct][row]) // copies[row]  # each run of copies becomes one row
+        kept, group = _groups(np.c_[row, turn])
         return replace(self[kept], rows=group[self.rows])
+
+    def without_strays(self) -> "Observations":
+        """Without the rows, at most one in a hundred, whose target lies far beyond all others.
+
+        One such value, like 999 for "missing", would make the learned noise swallow the signal.
+        """
+        n = len(self.Y)
+        if n < _FEWEST_FOR_STRAYS:
+            return self
+        distances = np.abs(self.Y - np.median(self.Y, axis=0))
+        ordered = np.sort(distances, axis=0)
+        top = ordered[n - 1 - max(n // 100, 1) :]
+        # Where most values are the same, as in counts of rare events, the others are the signal.
+        jumps = (top[1:] > _STRAY * top[:-1]) & (ordered[n // 2] > 0)
+        strays = (distances >= np.where(jumps, top[1:], np.inf).min(axis=0)).any(axis=1)
+        if not strays.any():
+            return self
+        rows = np.unique(self.origin[strays]).tolist()
+        warnings.warn(
+            f"{len(rows)} of the rows were left out, as their targets lie over {_STRAY} times as "
+            f"far from the median as all others: {str(rows[:10])[1:-1]}. Give noise or ridge to "
+            "keep them",
+            stacklevel=3,
+        )
+        return self[np.flatnonzero(~strays)]
 
 
 def _groups(values: Array) -> tuple[Array, Array]:
