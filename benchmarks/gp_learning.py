@@ -142,7 +142,7 @@ def mauna_loa():
         "gramtree": gt.GPRegressor(ours, optimize=True),
         "sklearn": GaussianProcessRegressor(theirs + sk.WhiteKernel(noise)),
     }.items():
-        seconds = best_time(lambda model=model: model.fit(X, y), 2)[0]
+        seconds = best_time(lambda model=model: model.fit(X, y), 1)[0]
         error = np.sqrt(np.mean((model.predict(Z) - truth) ** 2))
         likelihood = model.log_marginal_likelihood()
         print(f"{name:8} {seconds:.2f} s, likelihood {likelihood:.3f}, RMSE {error:.2f}")

@@ -60,3 +60,13 @@ def test_neighbours_find_the_parameters_that_drew_the_data(rng, monkeypatch):
     model = gt.GPRegressor(gt.Matern([1.0, 1.0]), optimize=True).fit(X, y)
     found = [*model.kernel_.lengthscale, model.amplitude_, model.noise_]
     np.testing.assert_allclose(found, [0.05, 0.15, 4, 0.04], rtol=0.3)
+
+
+def test_a_period_does_not_stall_the_climb(rng):
+    t = np.arange(0, 40, 1 / 5)[:, None]
+    truth = 30 * gt.Gaussian(20) + gt.Gaussian(100) * gt.Periodic(1, 2) + 0.1 * gt.Gaussian(0.7)
+    y = rng.multivariate_normal(np.zeros(200), truth(t) + 0.001 * np.eye(200))
+    start = truth.replace(k1__k2__k1__lengthscale=30, k1__k1__k1=100, k2__k2__lengthscale=1)
+    learned = gt.GPRegressor(start, mean=0, optimize=True).fit(t, y)
+    true = gt.GPRegressor(truth, 0.001).fit(t, y)
+    assert learned.log_marginal_likelihood() > true.log_marginal_likelihood()

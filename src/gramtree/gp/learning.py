@@ -19,6 +19,7 @@ MOST_TERMS = 12_000
 EVIDENT = 2.0  # nats; a smaller change of the likelihood may be chance
 _FEWEST_IMAGES, _IMAGES = 200, 1400  # that stand for all, since a network's entries are costly
 _COSTLY_TERMS = 2000  # which take as many entries
+_MOST_PROBED = 40  # parameters whose curvatures are worth two evaluations each
 _LEVELS = np.log([1e-5, 1e-2, 1.0])  # to start from
 
 
@@ -132,18 +133,15 @@ def euclidean(X: Array, lengths: Array) -> Kernel:
 
 def learn(kernel: Kernel, evidence: Evidence, vary: bool) -> Learned:
     """The noise and amplitude for `kernel`, and if `vary` its parameters too."""
-    count = len(kernel.parameters()) if vary else 0
-    directions = np.eye(count) if count else None
+    vary = vary and len(kernel.parameters()) > 0
     with progress.task("Learning parameters"):
         objective = _objective_for(kernel, evidence)
-        starts = [objective.guess(kernel, level) for level in _start_levels(objective)]
-        guess = min(starts, key=lambda start: start.loss)
-        guess = objective.climb(guess, directions, bounds=_moves(guess.kernel, count))
-        if count and len(evidence.data.X) > EXACT_UP_TO and not kernel.costly:
+        guess = _climbed(objective, _best_start(objective, kernel), vary)
+        if vary and len(evidence.data.X) > EXACT_UP_TO and not kernel.costly:
             objective = _objective_for(guess.kernel, evidence)  # other scales, other neighbours
-            guess = objective.climb(guess, directions, bounds=_moves(guess.kernel, count))
+            guess = _climbed(objective, guess, vary)
         if len(np.unique((grouped := evidence.regrouped(objective, guess)).levels)) > 1:
-            guess = objective.climb(grouped, directions, bounds=_moves(guess.kernel, count))
+            guess = _climbed(objective, grouped, vary)
         return evidence.concluded(objective, guess)
 
 
@@ -151,22 +149,39 @@ def noise_on_a_sample(kernel: Kernel, evidence: Evidence) -> float:
     """The noise of labels per unit of amplitude, from a few percent of the entries."""
     objective = evidence.exact(min(max(len(evidence.data.X) // 6, _FEWEST_IMAGES), _IMAGES))
     objective.dtype = evidence.data.X.dtype
-    starts = [objective.guess(kernel, level) for level in _start_levels(objective)]
-    guess = objective.climb(min(starts, key=lambda start: start.loss), tolerance=0.1)
+    guess = objective.climb(_best_start(objective, kernel), tolerance=0.1)
     return float(evidence.concluded(objective, guess).shifts[0])
 
 
-def _start_levels(objective: Objective) -> Array:
-    return np.unique(np.clip(_LEVELS, *objective.level_bounds))
+def _best_start(objective: Objective, kernel: Kernel) -> Guess:
+    levels = np.unique(np.clip(_LEVELS, *objective.level_bounds))
+    return min((objective.guess(kernel, level) for level in levels), key=lambda start: start.loss)
 
 
-def _moves(kernel: Kernel, count: int) -> Array:
-    """How far the logarithms of the kernel's parameters may move."""
-    if not count:
-        return np.zeros((0, 2))
+def _climbed(objective: Objective, start: Guess, vary: bool) -> Guess:
+    """A climb in the levels, and if `vary` in the kernel's parameters within their bounds."""
+    if not vary:
+        return objective.climb(start)
+    units = _units(objective, objective.guess(start.kernel, start.levels))
     with np.errstate(divide="ignore"):
-        moves = np.log(kernel.bounds() / kernel.parameters()[:, None])
-    return moves.clip(-REACH, REACH)
+        moves = np.log(start.kernel.bounds() / start.kernel.parameters()[:, None])
+    bounds = moves.clip(-REACH, REACH) / units[:, None]
+    return objective.climb(start, np.diag(units), 1e-3, 300, bounds=bounds, patience=6)
+
+
+def _units(objective: Objective, start: Guess) -> Array:
+    """For each parameter's logarithm, a step of at most 1 that costs about a nat per observation.
+
+    A period is a thousand times as sensitive as a length scale, which would stall the climb.
+    """
+    values, step = start.kernel.parameters(), 1e-3
+    curvatures = np.ones(len(values))
+    if 1 < len(values) <= _MOST_PROBED and not start.kernel.costly and start.loss < np.inf:
+        for i, move in enumerate(np.exp(step * np.eye(len(values)))):
+            sides = (start.kernel.with_parameters(values * m) for m in (move, 1 / move))
+            bend = sum(objective.guess(kernel, start.levels).loss - start.loss for kernel in sides)
+            curvatures[i] = abs(bend) / (step**2 * objective.terms.count * objective.targets)
+    return np.clip(curvatures, 1, 1e12) ** -0.5
 
 
 def _objective_for(kernel: Kernel, evidence: Evidence) -> Objective:

@@ -18,7 +18,6 @@ Penalty = Callable[[Array], tuple[float, Array]]  # of the parameters' logarithm
 REACH = np.log(1e5)  # how far a kernel parameter may move in one climb
 _DIAGONAL_ROWS = 256  # that stand for the mean diagonal
 _WALL = 1e3  # nats per observation, for a trial that cannot be evaluated
-_PATIENCE = 3  # iterations over which a climb must gain its tolerance
 
 
 def least_noise(dtype: np.dtype) -> float:
@@ -110,13 +109,14 @@ class Objective:
         steps: int = 200,
         penalty: Penalty | None = None,
         bounds: Array | None = None,
+        patience: int = 3,
     ) -> Guess:
         """The nearest minimum of loss + penalty. The result's loss leaves the penalty out.
 
         Args:
             directions: (parameters, free) moves of the logarithms of the kernel's parameters. None
                 holds the kernel.
-            tolerance: the gain in nats that is too small to go on for.
+            tolerance: the gain in nats, over `patience` iterations, that is too small to go on for.
             bounds: (free, 2) of the moves.
         """
         levels, groups = np.unique(start.levels, return_inverse=True)
@@ -148,7 +148,7 @@ class Objective:
 
         def stop_when_flat(intermediate_result: OptimizeResult) -> None:
             history.append(intermediate_result.fun * size)
-            if len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < tolerance:
+            if len(history) > patience and history[-1 - patience] - history[-1] < tolerance:
                 raise StopIteration
 
         moves = [(-REACH, REACH)] * free if bounds is None else bounds.tolist()

@@ -188,7 +188,10 @@ class _Search:
         size = np.abs(np.median(self.X[:: len(self.X) // 100 + 1], axis=0))
         for k in np.flatnonzero(self.spread < np.maximum(_ROUNDING * size, _ROUNDING**3))[:_WIDE]:
             kept = np.arange(len(size)) != k
-            parts = [replace(p, lengths=np.where(kept, p.lengths, np.inf)) for p in parts_of(guess.kernel)]
+            parts = [
+                replace(p, lengths=np.where(kept, p.lengths, np.inf))
+                for p in parts_of(guess.kernel)
+            ]
             trial = self.full.guess(kernel_of(parts), guess.levels)
             if trial.loss < guess.loss + 5 * EVIDENT * self.nat:
                 guess = trial
