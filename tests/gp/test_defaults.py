@@ -49,6 +49,9 @@ def test_a_stray_target_is_left_out_and_named(rng):
     with pytest.warns(UserWarning, match="2 of the rows were left out.*: 7, 90"):
         model = gt.GPRegressor().fit(X, y)
     assert rmse(model.predict(Z), wave(Z)) < 0.035
+    means, deviations = model.leave_one_out()
+    assert rmse(means, wave(X)) < 0.04
+    np.testing.assert_allclose(deviations[[7, 90]], 0.1, rtol=0.2)
     assert gt.GPRegressor(gt.Matern(0.01), 1e-6).fit(X, y).predict(X[7:8]) > 900
 
 

@@ -46,3 +46,26 @@ def test_options_equal_preparing_the_images_by_hand(rng):
 )
 def test_channels_first(given, arranged):
     assert channels_first(np.zeros((2, *given))).shape[1:] == arranged
+
+
+@pytest.mark.parametrize(("stride", "factor"), [(1, 2), (2, 4)])
+def test_flip_doubles_the_entries_if_the_network_treats_both_sides_alike(rng, stride, factor):
+    net = gt.Sequential(gt.Conv2d(3, stride), gt.ReLU(), gt.Dense())
+    X, y, noise = rng.random((150, 1, 4, 6)), rng.integers(0, 2, 150), rng.uniform(0.01, 0.1, 150)
+    X[0], X[1], X[2] = X[0] + X[0, ..., ::-1], X[3], X[4, ..., ::-1]  # its own mirror, and repeats
+    model, plain = (gt.GPClassifier(net, noise, flip=f, dtype="float64") for f in (True, False))
+    both, Z = np.concatenate([X, X[..., ::-1]]), rng.random((9, 1, 4, 6))
+    weights = np.linalg.solve(net(both) + np.diag(np.tile(noise, 2)), np.tile(2.0 * y - 1, 2))
+    scores = model.fit(X, y).decision_function(Z)
+    np.testing.assert_allclose(scores, net(Z, both) @ weights, atol=1e-9)
+    assert model.entries_ / plain.fit(X, y).entries_ == pytest.approx(factor, rel=0.05)
+    by_hand = plain.set_params(noise=np.tile(noise, 2)).fit(both, np.tile(y, 2))
+    assert model.log_marginal_likelihood() == pytest.approx(by_hand.log_marginal_likelihood())
+
+
+def test_a_store_with_a_row_for_each_mirror_image_still_serves(rng, tmp_path):
+    X, y = rng.random((30, 1, 4, 5)), rng.integers(0, 2, 30)
+    options = {"kernel": NET, "ridge": 0.01, "store": tmp_path / "K.h5"}
+    first = gt.GPClassifier(**options).fit(np.concatenate([X, X[..., ::-1]]), np.tile(y, 2))
+    again = gt.GPClassifier(**options, flip=True).fit(X, y)
+    np.testing.assert_array_equal(again.decision_function(X), first.decision_function(X))

@@ -13,14 +13,16 @@ from gramtree.gp import foreign, subset
 from gramtree.gp.calibration import Probes, fit_temperature, per_class
 from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal, tiny_shift
 from gramtree.gp.learning import Evidence, Learned, learn, noise_on_a_sample
+from gramtree.gp.mirrors import Folding, mirror_partners
 from gramtree.gp.objective import Given
 from gramtree.gp.posterior import Posterior, new_solver, solve_with_enough_noise
 from gramtree.gp.structure import learn_default
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
+from gramtree.matrices.store import stored_identity
 from gramtree.runtime.checks import Array
-from gramtree.solvers.solver import Solver
+from gramtree.solvers.solver import Solution, Solver
 
 _JUDGED = 256  # inputs outside the subset whose scores calibrate the probabilities
 _TRIAL_TOL = 1e-3  # of the solves that only judge the subset's size
@@ -55,6 +57,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     """
 
     _SAVED = (*GaussianProcess._SAVED, "classes_", "temperature_", "support_")
+    _folded = False  # whether each image and its mirror image were solved for as one row
 
     def __init__(
         self,
@@ -91,11 +94,30 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         Y = np.where(codes[:, None] == np.arange(len(classes)), 1.0, -1.0)
         start, given = self._observe(X, Y[:, 1:] if len(classes) == 2 else Y, single=True)
         model, data, shift = self._learn(start, given, X.dtype)
-        kernel = model.kernel
+        partners = None
+        # A store that has a row for each mirror image too can only be resumed that way.
+        if self.flip and stored_identity(self.store).get("n") != len(data.X):
+            partners = mirror_partners(model.kernel, given)
+        self._folded = partners is not None
+        system = Folding(model.kernel, data, shift, partners)
+        posterior, solution, rows = self._solve(system, given.noise is None and self.ridge is None)
+        posterior, used = system.unfolded(posterior, rows)
+        self._record(used, np.zeros(data.Y.shape[1], int), [(posterior, solution)])
+        self.classes_, self.support_ = classes, np.unique(used.origin)
+        if given.noise is None:
+            self.noise_: Any = float(posterior.shift.max())
+            self.amplitude_ = float(self._misfit.mean()) / len(used.X) or 1.0
+        else:
+            self.noise_ = given.noise[: len(X)] if np.ndim(self.noise) else float(given.noise[0])
+            self.amplitude_ = model.amplitude
+        return self
+
+    def _solve(self, system: Folding, learned: bool) -> tuple[Posterior, Solution, Array]:
+        """The posterior of the rows that are needed, and those rows. It also calibrates."""
+        kernel, data, shift = system.kernel, system.data, system.shift
         diagonal = kernel.paired(data.X, None, data.X.dtype)
         if self.approximate and len(data.X) > subset.FEWEST_ROWS:
             # A store is known by the rows' order, so that must not depend on a learned noise.
-            learned = given.noise is None and self.ridge is None
             ordering = np.full(len(shift), tiny_shift(diagonal)) if learned else shift
             rows, solver, entries = self._choose(kernel, data, shift, ordering)
         else:
@@ -108,17 +130,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         scores = probes.left_out_scores(used.Y, posterior.weights, solution.x[:, targets:])
         aside = self._rng().permutation(np.setdiff1d(np.arange(len(data.X)), rows))[:_JUDGED]
         self.temperature_ = _temperature(posterior, data, rows[probes.rows], scores, aside)
-        self._record(used, np.zeros(targets, int), [(posterior, solution)])
-        if entries is not None:
-            self.entries_ = entries + len(aside) * len(rows)
-        self.classes_, self.support_ = classes, np.unique(used.origin)
-        if given.noise is None:
-            self.noise_: Any = float(posterior.shift.max())
-            self.amplitude_ = float(self._misfit.mean()) / len(rows) or 1.0
-        else:
-            self.noise_ = given.noise[: len(X)] if np.ndim(self.noise) else float(given.noise[0])
-            self.amplitude_ = model.amplitude
-        return self
+        entries = solution.entries if entries is None else entries + len(aside) * len(rows)
+        return posterior, replace(solution, entries=entries * (1 + self._folded)), rows
 
     def _learn(
         self, kernel: Kernel | None, data: Observations, rounding: np.dtype[Any]
@@ -185,12 +198,16 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         Equal inputs, and a row's mirror image, are left out with it. Raises ValueError if
         `approximate` has dropped some rows.
         """
-        scores = self._left_out()[0][0]
+        if ((rows := self._fitted_rows()) < 0).any():
+            raise ValueError(
+                "leave_one_out needs all the training rows, and approximate=True kept only some"
+            )
+        scores = self._from_each(lambda posterior: posterior.left_out(rows))[0][0]
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def _readable_store(self) -> str | os.PathLike[str] | None:
-        """That of `approximate` holds the rows in another order, and those that were dropped."""
-        return None if self.approximate else self.store
+        """That of `approximate` holds other rows, and that of mirror images other entries."""
+        return None if self.approximate or self._folded else self.store
 
     def _scores(self, X: Any) -> Array:
         return per_class(self._means(self._inputs(X)))

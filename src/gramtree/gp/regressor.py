@@ -12,7 +12,7 @@ from gramtree.gp import foreign
 from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal
 from gramtree.gp.learning import Evidence, Learned, learn
 from gramtree.gp.objective import Given
-from gramtree.gp.posterior import draws
+from gramtree.gp.posterior import Posterior, draws
 from gramtree.gp.structure import learn_default
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
@@ -53,7 +53,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         ([0.84], [0.0])
     """
 
-    _SAVED = (*GaussianProcess._SAVED, "mean_")
+    _SAVED = (*GaussianProcess._SAVED, "mean_", "_strays")
 
     def __init__(
         self,
@@ -92,6 +92,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         ridge = self._ridge()
         if noise_free := data.noise is None and ridge is None:
             data = data.without_copies()
+            typical = data.without_strays()
+            self._strays, data = data.X[data.rows[typical.rows[:, 0] < 0, 0]], typical
         learning = self.kernel is None or noise_free or self.optimize
         mean = _fixed("mean", self.mean, learning, 0.0, signed=True)
         means = _averages(data.Y) if mean is None else np.full(data.Y.shape[1], mean)
@@ -194,7 +196,18 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         The deviations include the noise. Kernel, noise and mean stay as fitted. Copies of a row
         that the fit counted once, and its mirror image, are left out with it.
         """
-        means, variances = self._in_targets_units(self._left_out())
+        kept = self._fitted_rows()[:, 0] >= 0
+
+        def left_out(posterior: Posterior) -> tuple[Array, Array]:
+            means, variances = posterior.left_out(self._rows[kept])
+            if kept.all():
+                return means, variances
+            more = posterior.mean_and_variance(self._strays)  # the fit has left these out already
+            order = np.argsort(np.argsort(~kept, kind="stable"))
+            variances = np.append(variances, more[1] + posterior.shift[0])
+            return np.vstack([means, more[0]])[order], variances[order]
+
+        means, variances = self._in_targets_units(self._from_each(left_out))
         return means, np.sqrt(variances)
 
     def _new_noise(self) -> Any:

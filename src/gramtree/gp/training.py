@@ -18,7 +18,8 @@ class Observations:
     """Inputs X, targets Y (n, k), their noise variances if known, and the row each came from.
 
     Attributes:
-        rows: for each of the caller's rows, the observation that stands for it, or −1.
+        rows: for each of the caller's rows, the observation that stands for it, or −1. A second
+            column has that of its mirror image, if there is one.
     """
 
     X: Array

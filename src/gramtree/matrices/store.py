@@ -77,13 +77,15 @@ class Store(TileFile):
         return f"{self._path} keeps the finished tiles; make room or move it, and run again"
 
 
-def stored_precision(path: str | os.PathLike[str]) -> np.dtype[Any] | None:
-    """The type of the entries in the store at `path`, or None if no store can be read there."""
+def stored_identity(path: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """What the store at `path` says of its matrix, such as "n" and "precision", if there is one."""
+    if path is None or not Path(path).expanduser().is_file():
+        return {}
     try:
-        with h5py.File(Path(path).expanduser(), "r", locking=False) as file:
-            return np.dtype(np.float32 if file.attrs["precision"] == "float32" else np.float64)
-    except (OSError, KeyError):
-        return None
+        with open(Path(path).expanduser(), "rb") as raw, h5py.File(raw) as file:
+            return dict(file.attrs) if file.attrs.get("format") == FORMAT else {}
+    except OSError:  # the fit will say what is wrong with the path
+        return {}
 
 
 class _PatientFile(FileIO):
