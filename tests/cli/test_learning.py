@@ -37,6 +37,11 @@ def test_ridge_is_the_noise_relative_to_the_diagonal(hills, results):
     fitted = results("fit hills.csv --target height -k 3*Gaussian([10,inf]) --ridge 0.01 -o m")
     assert fitted["noise"] == pytest.approx(0.01 * 3 * fitted["amplitude"])
     assert fitted["length_scales"] == [{"east": 10}]
+    without, within = (
+        np.array(results(f"predict m hills.csv {option}")["predictions"]["std"])
+        for option in ("--std", "--with-noise")
+    )
+    np.testing.assert_allclose(within**2 - without**2, fitted["noise"], rtol=1e-3)
 
 
 def test_what_was_learned_is_printed_by_column(hills, results, capsys):

@@ -30,6 +30,9 @@ def predict(
     std: Annotated[
         bool, Option("--std", help="Add a regression's standard deviations, without the noise.")
     ] = False,
+    with_noise: Annotated[
+        bool, Option("--with-noise", help="As --std, but of a new measurement: with the noise.")
+    ] = False,
     rows: options.Rows = None,
     missing: options.Missing = None,
     header: options.Header = None,
@@ -51,7 +54,7 @@ def predict(
     if not hasattr(model, "predict"):
         raise ValueError(f"{model_file} holds a {type(model).__name__}, not a model")
     model.set_params(device=device, client=scheduler)
-    if std and hasattr(model, "classes_"):
+    if (std := std or with_noise) and hasattr(model, "classes_"):
         raise ValueError("--std is for regression; a classifier gives probabilities")
     evaluation.check_plot(plot, model)
     reading = Reading.of(model, model_file)
@@ -63,7 +66,7 @@ def predict(
         data = replace(data, labels=None)
     usable, X = replace(reading, missing=style.missing).inputs(data)
     kept = data if usable.all() else data[usable]
-    asked = {"return_std": True} if std else {}
+    asked = {"return_std": True, "with_noise": with_noise} if std else {}
     columns, results = evaluation.evaluate(model, reading, kept, X, plot, json, asked)
     gaps = evaluation.gaps(data, data, style.missing)
     table = {} if data.files is None else {"file": data.files.tolist()}
