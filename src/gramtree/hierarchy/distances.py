@@ -13,8 +13,10 @@ from gramtree.errors import NotPositiveDefiniteError
 from gramtree.matrices.base import Index, Matrix
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import compiled
+from gramtree.runtime.threads import parallel_map, spans
 
 DISTANCES = ("kernel", "angle")
+BATCH = 1 << 17  # affinities that a thread holds at once
 
 
 class Metric:
@@ -47,34 +49,46 @@ class Metric:
         block *= self.scale
         return block
 
-    def spread(self, rows: Array, count: int) -> Array:
-        """Up to `count` of `rows`, each the farthest from those before it."""
-        return rows[_farthest_first(self.affinities(rows, rows), min(count, len(rows)))]
+    def spread(self, sets: Array, count: int) -> Array:
+        """For each row of `sets`, `count` of its indices, each the farthest from those before it."""
+        places = np.empty((len(sets), min(count, sets.shape[1])), np.intp)
+
+        def choose(span: slice) -> None:
+            _farthest_first(self.affinities(sets[span], sets[span]), places[span])
+
+        parallel_map(choose, spans(len(sets), max(BATCH // (sets.shape[1] ** 2 or 1), 1)))
+        return np.take_along_axis(sets, places, axis=1)
 
     def affinities(self, rows: Array, cols: Array) -> Array:
-        """1 for equal vectors and 0 for orthogonal ones, as in the module's formulas."""
-        block = self.matrix.block(rows, cols).astype(np.float64, copy=False)
+        """1 for equal vectors and 0 for orthogonal ones, as in the module's formulas.
+
+        Two-dimensional `rows` and `cols` give a block for each of their rows.
+        """
+        read = self.matrix.block if rows.ndim == 1 else self.matrix.blocks
+        block = read(rows, cols).astype(np.float64, copy=False)
+        rows, cols = rows[..., :, None], cols[..., None, :]
         if self._uniform:
             if self._uniform != 1:
                 block /= self._uniform
         elif self.distance == "angle":
-            block *= self._inverse_lengths[rows, None]
+            block *= self._inverse_lengths[rows]
             block *= self._inverse_lengths[cols]
         else:
             block *= 2 * self.scale
-            block /= self.diagonal[rows, None] + self.diagonal[cols]
+            block /= self.diagonal[rows] + self.diagonal[cols]
         return np.abs(block, out=block) if self.distance == "angle" else block
 
 
 @compiled
-def _farthest_first(affinities: Array, count: int) -> Array:
-    """The first is the farthest from row 0."""
-    chosen, closest, latest = np.empty(count, np.intp), np.zeros(len(affinities)), 0
-    for k in range(count + 1 if count else 0):
-        for j in range(len(closest)):
-            closest[j] = max(closest[j] if k > 1 else 0, abs(affinities[latest, j]))
-        if k:
-            chosen[k - 1], closest[latest] = latest, np.inf
-        for j in range(len(closest)):
-            latest = j if closest[j] < closest[latest] else latest
-    return chosen
+def _farthest_first(blocks: Array, places: Array) -> None:
+    """In each block, the first is the farthest from row 0."""
+    closest = np.zeros(blocks.shape[1])
+    for b in range(len(blocks)):
+        latest = 0
+        for k in range(places.shape[1] + 1 if places.size else 0):
+            for j in range(len(closest)):
+                closest[j] = max(closest[j] if k > 1 else 0, abs(blocks[b, latest, j]))
+            if k:
+                places[b, k - 1], closest[latest] = latest, np.inf
+            for j in range(len(closest)):
+                latest = j if closest[j] < closest[latest] else latest

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtree.hierarchy.distances import Metric
+from gramtree.hierarchy.distances import BATCH, Metric
 from gramtree.hierarchy.nodes import map_nodes
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
@@ -18,7 +18,6 @@ SEARCH_LEAF = 192
 BRANCHES, MOST_BRANCHES = 24, 384  # centres of a node; more if the first reached few of its indices
 FEWEST_TREES, MOST_TREES = 3, 12  # two trees too often cut at the same place
 LEAST_GAIN = 0.03  # the share by which a tree must shorten the distances for the search to go on
-BATCH = 1 << 17  # affinities with centres that are held at once
 
 
 class Neighbours(NamedTuple):
@@ -37,11 +36,17 @@ class Neighbours(NamedTuple):
 
 
 def nearest_neighbours(
-    metric: Metric, count: int, rng: np.random.Generator, among: Array | None = None
+    metric: Metric,
+    count: int,
+    rng: np.random.Generator,
+    among: Array | None = None,
+    join: bool = False,
 ) -> Neighbours:
     """For each index, about the `count` others of the largest absolute affinity.
 
     If `among` names some indices, only those take part, and are numbered by their place in it.
+    With `join`, the search goes on while the neighbours leave the indices in pieces that further
+    trees join. On a line, three trees may all cut at one place.
     """
     n = metric.matrix.n if among is None else len(among)
 
@@ -51,23 +56,47 @@ def nearest_neighbours(
     found = np.repeat(np.arange(n, dtype=np.int32)[:, None], count, axis=1)
     affinities, centres = np.zeros(found.shape), []
 
-    def search(leaves: list[Array]) -> None:
+    def search() -> None:
+        leaves, own_centres = _random_leaves(read, n, leaf_size, rng)
+
         def merge(j: int) -> None:
             _merge(read(leaves[j], leaves[j]), leaves[j], affinities, found)
 
         map_nodes(merge, len(leaves))
+        centres.append(own_centres)
+        advance(1)
 
     total, leaf_size = np.inf, max(SEARCH_LEAF, 4 * count)
     with progress.task("Finding neighbours") as advance:
         for trees in range(1, MOST_TREES + 1 if count else 0):
-            leaves, own_centres = _random_leaves(read, n, leaf_size, rng)
-            search(leaves)
-            centres.append(own_centres)
-            advance(1)
+            search()
             before, total = total, -np.log(affinities[:, count // 2] + 1e-300).sum()
             if n <= leaf_size or (trees >= FEWEST_TREES and total >= (1 - LEAST_GAIN) * before):
                 break
+        counts = [n, n, pieces(found).max() if join and count and n > leaf_size else 0]
+        while 0 < counts[-1] < counts[-3] and len(centres) < MOST_TREES:
+            search()
+            counts.append(pieces(found).max())
     return Neighbours(found, affinities, np.array(centres, np.int32).reshape(-1, n))
+
+
+@compiled
+def pieces(nearest: Array) -> Array:
+    """Each index's connected component among the links to its `nearest`, numbered from 0."""
+    parent = np.arange(len(nearest))
+    for i in range(len(nearest)):
+        for j in nearest[i]:
+            a, b = i, np.intp(j)
+            while parent[a] != parent[b]:  # Rem's union-find, in which a parent is never larger
+                a, b = (a, b) if parent[a] > parent[b] else (b, a)
+                above, parent[a] = parent[a], parent[b]
+                a = above
+    count = 0
+    for i in range(len(nearest)):
+        root = parent[i] == i
+        parent[i] = count if root else parent[parent[i]]
+        count += root
+    return parent
 
 
 def _random_leaves(

@@ -1,4 +1,4 @@
-"""SciPy's BLAS for compiled loops that multiply many small blocks. Their callers check sizes.
+"""SciPy's BLAS and LAPACK for compiled loops over float64 blocks. The loops' callers check sizes.
 
 The routines are linked by name, since machine code that holds an address cannot be cached.
 """
@@ -13,13 +13,13 @@ from numba.extending import get_cython_function_address, intrinsic
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import compiled
 
-_PLAIN, _TRANSPOSED = np.uint8(ord("N")), np.uint8(ord("T"))
+_PLAIN, _TRANSPOSED, _LOWER, _UPPER, _RIGHT = (np.uint8(ord(letter)) for letter in "NTLUR")
 
 
-def _routine(name: str) -> Any:
+def _routine(name: str, library: str = "blas") -> Any:
     """A function of one tuple, whose arrays and scalars the Fortran routine gets by address."""
     symbol = f"gramtree_{name}"
-    binding.add_symbol(symbol, get_cython_function_address("scipy.linalg.cython_blas", name))
+    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
 
     def write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers = []
@@ -38,7 +38,8 @@ def _routine(name: str) -> Any:
     return intrinsic(lambda typing_context, arguments: (types.none(arguments), write))
 
 
-_dgemm, _dgemv = _routine("dgemm"), _routine("dgemv")
+_dgemm, _dgemv, _dsyrk, _dtrsm = map(_routine, ["dgemm", "dgemv", "dsyrk", "dtrsm"])
+_dpstrf = _routine("dpstrf", "lapack")
 
 
 @compiled
@@ -57,3 +58,40 @@ def gemm(alpha: float, a: Array, transposed: bool, B: Array, beta: float, C: Arr
     else:
         flag = _TRANSPOSED if transposed else _PLAIN
         _dgemm((_PLAIN, flag, n, m, k, alpha, B, n, a, pitch, beta, C, n))
+
+
+@compiled
+def divide_lower(L: Array, transposed: bool, B: Array) -> None:
+    """B ← L⁻¹·B, or L⁻ᵀ·B, for the lower triangle L. Both are in C order."""
+    m, k, flag = np.int32(len(B)), np.int32(B.shape[1]), _TRANSPOSED if transposed else _PLAIN
+    if B.size:
+        _dtrsm((_RIGHT, _UPPER, flag, _PLAIN, k, m, 1.0, L, m, B, k))
+
+
+@compiled
+def gram(A: Array) -> Array:
+    """The upper triangle of A·Aᵀ, for an A in C order that is not empty. The rest is not set."""
+    m, k = np.int32(len(A)), np.int32(A.shape[1])
+    G = np.empty((len(A), len(A)))
+    _dsyrk((_LOWER, _TRANSPOSED, m, k, 1.0, A, k, 0.0, G, m))
+    return G
+
+
+@compiled
+def pivoted_cholesky(G: Array, floor: float) -> tuple[Array, int]:
+    """Overwrite the upper triangle G with U, where UᵀU is G in the order returned.
+
+    Also returns how many rows of U there are: one for each pivot above `floor`.
+    """
+    m, order, rank = np.int32(len(G)), np.empty(len(G), np.int32), np.zeros(2, np.int32)
+    _dpstrf((_LOWER, m, G, m, order, rank, floor, np.empty(2 * len(G)), rank[1:]))
+    for k in range(len(G)):
+        order[k] -= 1
+    return order, rank[0]
+
+
+@compiled
+def divide_upper(U: Array, count: int) -> None:
+    """U[:count, count:] ← U[:count, :count]⁻¹·U[:count, count:], for a square upper triangle."""
+    m, k = np.int32(len(U)), np.int32(count)
+    _dtrsm((_RIGHT, _LOWER, _PLAIN, _PLAIN, np.int32(m - k), k, 1.0, U, m, U[0, count:], m))

@@ -48,6 +48,12 @@ class Groups:
     def span(self, j: int) -> slice:
         return slice(self.bounds[j], self.bounds[j + 1])
 
+    def padded(self, nodes: Array | slice = slice(None)) -> Array:
+        """These groups, none of them empty, as rows. A short one repeats its last index."""
+        last = self.sizes[nodes, None] - 1
+        places = np.minimum(np.arange(last.max(initial=0) + 1), last)
+        return self.indices[self.bounds[:-1][nodes, None] + places]
+
     def parents(self) -> "Groups":
         """For each node one level up, its two children's indices."""
         return Groups(self.indices, self.sizes[::2] + self.sizes[1::2])
@@ -124,7 +130,7 @@ class Blocks:
 
     def multiply(self, X: Array, Y: Array) -> None:
         """Y += K·X, for rows in the order of the groups' indices."""
-        _require_rows(len(self.groups.indices), X, Y)
+        require_rows(len(self.groups.indices), X, Y)
         arrays = self.groups.bounds, self.pairs, self._starts, self.values, X, Y
         for listed, bounds, entries in self._rounds:
 
@@ -189,8 +195,8 @@ class Bases:
         self._run(passes.descend, X, Y)
 
     def _run(self, loop: Callable[..., None], X: Array, Y: Array) -> None:
-        _require_rows(self._count, X)
-        _require_rows(len(self.skeletons.indices), Y)
+        require_rows(self._count, X)
+        require_rows(len(self.skeletons.indices), Y)
         if X.shape[1] != Y.shape[1]:
             raise ValueError(f"X has {X.shape[1]} columns, but Y {Y.shape[1]}")
         arrays = self.skeletons.bounds, self.rests.bounds, *self._places, self._starts, self.values
@@ -207,7 +213,8 @@ def carve(values: Array, shapes: Array) -> list[Array]:
     return [values[a:b].reshape(s) for (a, b), s in zip(bounds, shapes.tolist(), strict=True)]
 
 
-def _require_rows(count: int, *arrays: Array) -> None:
+def require_rows(count: int, *arrays: Array) -> None:
+    """Raise unless a compiled loop may take `arrays` as so many rows of the same length."""
     for array in arrays:
         shape = count, arrays[0].shape[1]
         if array.shape != shape or array.dtype != np.float64 or not array.flags.c_contiguous:

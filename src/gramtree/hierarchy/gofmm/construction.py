@@ -1,7 +1,9 @@
 """GOFMM's compression: a tree, neighbours, interaction lists, skeletons and cached blocks."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +32,7 @@ READ_WHOLE = 2048  # up to so many rows, reading every entry costs less than cho
 OVERSAMPLING = 2
 AIM = 0.6  # the share of tol aimed at, so that one attempt is nearly always enough
 ATTEMPTS = 5
+LINE_DEGREE = 3.5  # leaves with fewer adjacent ones lie along lines
 PILOT_LEAVES = 16  # with fewer, trying some first cannot pay
 # A form that may be factorised turns strong only if that saves so many times, and so many seconds.
 FACTOR_BIAS, FACTOR_SECONDS = 2, 1.0
@@ -60,11 +63,28 @@ class Tree:
     leaves: Groups
     votes: sparse.csr_array
     adjacent: list[sparse.csr_array]
+    find_nearby: Callable[[Groups, float], list[sparse.csr_array]] | None  # None if links suffice
+    in_pieces: bool
 
     @cached_property
     def weak(self) -> Strata:
         """The strata if each node is near only itself."""
-        return Strata([lists.diagonal(nodes.shape[0]) for nodes in self.adjacent], self.adjacent)
+        near = [lists.diagonal(nodes.shape[0]) for nodes in self.adjacent]
+        around = self._widened(self.adjacent) if self.in_pieces else self.adjacent
+        return Strata(near, around, 0 < self.votes.nnz < LINE_DEGREE * len(self.leaves))
+
+    @cached_property
+    def _nearby(self) -> list[sparse.csr_array] | None:
+        degree = self.adjacent[-1].nnz / len(self.leaves)
+        return self.find_nearby(self.leaves, degree) if self.find_nearby else None
+
+    def surrounded(self, near: list[sparse.csr_array]) -> Strata:
+        """The strata of a near field, whose lists may end above the leaves."""
+        pairs = zip(near, self.adjacent, strict=False)
+        return Strata(near, self._widened([own.sign() @ links.sign() for own, links in pairs]))
+
+    def _widened(self, around: list[sparse.csr_array]) -> list[sparse.csr_array]:
+        return list(map(operator.add, around, self._nearby)) if self._nearby else around
 
 
 class Gofmm:
@@ -132,7 +152,7 @@ class Gofmm:
                     weak = weak_cost(candidates, candidates.sizes.mean() * growth / 2, growth)
                     strong = strong_cost(candidates, tree.adjacent[depth])
                     if growth > LEAST_GROWTH and self._turns(weak, strong, spent, held, request):
-                        strata = self._surrounded(tree, tree.adjacent[: depth + 1])
+                        strata = tree.surrounded(tree.adjacent[: depth + 1])
                 near = lists.all_pairs(strata.near[depth])
                 pairs = near if below is None else lists.far_pairs(near, below, len(groups))
                 blocks.append(self._read(skeletonizer, groups, lists.upper(pairs), held))
@@ -155,7 +175,7 @@ class Gofmm:
         tree = self._tree(False, neighbours)
         if request.budget:
             near = lists.near_lists(lists.near_leaves(tree.votes, request.budget))
-            return tree, self._surrounded(tree, near), np.inf
+            return tree, tree.surrounded(near), np.inf
         if len(tree.leaves) < PILOT_LEAVES:
             return tree, tree.weak, np.inf
         rank, growth = skeletonizer.pilot(tree.leaves, tree.weak)
@@ -167,19 +187,8 @@ class Gofmm:
                 fine = self._tree(True, neighbours)
                 strong = strong_cost(fine.leaves, fine.adjacent[-1])
                 if self._turns(weak, strong, 0, request.held, request):
-                    return fine, self._surrounded(fine, fine.adjacent), np.inf
+                    return fine, fine.surrounded(fine.adjacent), np.inf
         return tree, tree.weak, 2 * rank + 8
-
-    def _surrounded(self, tree: Tree, near: list[sparse.csr_array]) -> Strata:
-        """The strata of a near field, whose lists may end above the leaves."""
-        around = [
-            own.sign() @ links.sign() for own, links in zip(near, tree.adjacent, strict=False)
-        ]
-        if not self._graph(self._neighbours).complete:
-            degree = tree.adjacent[-1].nnz / len(tree.leaves)
-            nearby = nearby_nodes(self._metric, tree.leaves, degree, self._rng)
-            around = [links + votes for links, votes in zip(around, nearby, strict=False)]
-        return Strata(near, around)
 
     def _turns(self, weak: Cost, strong: Cost, spent: float, held: int, request: Request) -> bool:
         """Whether to turn to strong admissibility, after `spent` seconds and with `held` bytes."""
@@ -201,8 +210,10 @@ class Gofmm:
     def _tree(self, small_leaves: bool, neighbours: int) -> Tree:
         if (key := (small_leaves, neighbours)) not in self._trees:
             leaves = self._split(self._leaves, self._small_leaf) if small_leaves else self._leaves
-            votes = self._graph(neighbours).votes(leaves)
-            self._trees[key] = Tree(leaves, votes, lists.near_lists(votes))
+            graph = self._graph(neighbours)
+            votes = graph.votes(leaves)
+            find = None if graph.complete else partial(nearby_nodes, self._metric, rng=self._rng)
+            self._trees[key] = Tree(leaves, votes, lists.near_lists(votes), find, graph.in_pieces)
         return self._trees[key]
 
     def _read(self, skeletonizer: Skeletonizer, groups: Groups, pairs: Array, held: int) -> Blocks:

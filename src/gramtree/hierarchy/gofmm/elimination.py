@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramtree.hierarchy.gofmm.blocks import Groups
+from gramtree.hierarchy.gofmm.blocks import Groups, require_rows
 from gramtree.hierarchy.gofmm.fronts import (
     CholeskyPivot,
     Front,
@@ -18,7 +18,7 @@ from gramtree.hierarchy.nodes import is_light, map_nodes
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.memory import format_bytes
-from gramtree.runtime.threads import thread_count
+from gramtree.runtime.threads import serial_blas, thread_count
 
 Pair = tuple[int, int]
 
@@ -27,7 +27,7 @@ class Elimination:
     """The factorisation of a nested form plus a diagonal `shift`, within `memory` bytes."""
 
     def __init__(self, form: Nested, shift: Array, memory: int) -> None:
-        near = form.near_pairs()
+        self._n, near = len(form), form.near_pairs()
         self._plan = _plan_fronts(form, near)
         if (needed := _peak_bytes(self._plan, near)) > memory:
             raise MemoryError(
@@ -42,16 +42,18 @@ class Elimination:
 
     def sweep(self, X: Array) -> Array:
         """Overwrite X with the solution."""
+        require_rows(self._n, X)
 
         def visit(step: Callable[[Front, Pivot, Array], None], height: int) -> None:
             fronts, pivots = self._plan[height], self._pivots[height]
             light = is_light(len(fronts[0].unknowns) ** 2 / 2, X)
             map_nodes(lambda j: step(fronts[j], pivots[j], X), len(fronts), light)
 
-        for height in range(len(self._plan)):
-            visit(forward, height)
-        for height in reversed(range(len(self._plan))):
-            visit(backward, height)
+        with serial_blas:
+            for height in range(len(self._plan)):
+                visit(forward, height)
+            for height in reversed(range(len(self._plan))):
+                visit(backward, height)
         return X
 
     def logdet(self) -> float:

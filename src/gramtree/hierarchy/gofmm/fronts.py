@@ -11,8 +11,11 @@ import numpy as np
 from scipy.linalg import lu_solve
 
 from gramtree.errors import NotPositiveDefiniteError
+from gramtree.hierarchy.gofmm.passes import scatter
 from gramtree.runtime import blas
 from gramtree.runtime.checks import Array
+from gramtree.runtime.jit import compiled
+from gramtree.runtime.jit_blas import divide_lower, gemm
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,10 @@ class CholeskyPivot:
         return self.coupling.T @ self.coupling
 
     def forward(self, kept: Array, gone: Array) -> None:
-        blas.trsm(self.factor, gone)
-        kept -= self.coupling.T @ gone
+        _cholesky_step(self.factor, self.coupling, kept, gone, True)
 
     def backward(self, kept: Array, gone: Array) -> None:
-        gone -= self.coupling @ kept
-        blas.trsm(self.factor, gone, transpose=True)
+        _cholesky_step(self.factor, self.coupling, kept, gone, False)
 
 
 class IndefinitePivot:
@@ -101,15 +102,25 @@ def eliminate(front: Front, block: Array) -> tuple[Pivot, Array]:
 
 def forward(front: Front, pivot: Pivot, X: Array) -> None:
     """The front's step of the sweep from the leaves up, in place."""
-    local = X[front.unknowns]
-    local[front.rest] -= front.coefficients @ local[: front.rank]
+    local = X.take(front.unknowns, axis=0)
+    gemm(-1.0, front.coefficients.ravel(), False, local[: front.rank], 1.0, local[front.rest])
     pivot.forward(local[: front.kept], local[front.kept :])
-    X[front.unknowns] = local
+    scatter(local, front.unknowns, X)
 
 
 def backward(front: Front, pivot: Pivot, X: Array) -> None:
     """The front's step of the sweep from the root down, in place."""
-    local = X[front.unknowns]
+    local = X.take(front.unknowns, axis=0)
     pivot.backward(local[: front.kept], local[front.kept :])
-    local[: front.rank] -= front.coefficients.T @ local[front.rest]
-    X[front.unknowns] = local
+    gemm(-1.0, front.coefficients.ravel(), True, local[front.rest], 1.0, local[: front.rank])
+    scatter(local, front.unknowns, X)
+
+
+@compiled
+def _cholesky_step(lower: Array, coupling: Array, kept: Array, gone: Array, up: bool) -> None:
+    if up:
+        divide_lower(lower, False, gone)
+        gemm(-1.0, coupling.ravel(), True, gone, 1.0, kept)
+    else:
+        gemm(-1.0, coupling.ravel(), False, kept, 1.0, gone)
+        divide_lower(lower, True, gone)

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from gramtree.hierarchy.distances import Metric
 from gramtree.hierarchy.gofmm.blocks import Groups
 from gramtree.hierarchy.gofmm.lists import count_pairs, diagonal, halved
-from gramtree.hierarchy.neighbours import nearest_neighbours
-from gramtree.hierarchy.nodes import map_nodes
+from gramtree.hierarchy.neighbours import nearest_neighbours, pieces
 from gramtree.matrices.sparse import SparseMatrix
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import compiled
@@ -28,12 +26,14 @@ class Graph:
         short_range: whether an index's entries fall off within its neighbours. Other columns
             cannot then stand in for its column.
         complete: whether every entry that is not zero has a link.
+        in_pieces: whether the neighbours alone leave gaps that no chain of them crosses.
     """
 
     starts: Array
     links: Array
     short_range: Array
     complete: bool
+    in_pieces: bool = False
 
     def votes(self, leaves: Groups) -> sparse.csr_array:
         """How many links join each pair of different leaves."""
@@ -60,13 +60,14 @@ def neighbour_graph(metric: Metric, count: int, rng: np.random.Generator) -> Gra
     matrix, n = metric.matrix, metric.matrix.n
     if isinstance(matrix, SparseMatrix):
         return Graph(*_symmetric(matrix.csr.astype(bool)), np.ones(n, bool), True)
-    nearest, affinities, centres = nearest_neighbours(metric, count, rng)
-    links = _directed(nearest)
-    pieces = connected_components(links, directed=False)[1]
-    if pieces.any():  # a clump of more than `count` indices has no neighbours outside itself
-        links += _directed(np.where(pieces[centres] != pieces, centres, np.arange(n)).T)
+    nearest, affinities, centres = nearest_neighbours(metric, count, rng, join=True)
+    links, piece = _directed(nearest), pieces(nearest)
+    if in_pieces := bool(
+        count and piece.any()
+    ):  # a clump of more than `count` indices has no neighbours outside itself
+        links += _directed(np.where(piece[centres] != piece, centres, np.arange(n)).T)
     short_range = affinities[:, -1] < SHORT_RANGE if count else np.zeros(n, bool)
-    return Graph(*_symmetric(links), short_range, False)
+    return Graph(*_symmetric(links), short_range, False, in_pieces)
 
 
 def nearby_nodes(
@@ -78,8 +79,8 @@ def nearby_nodes(
     repeated among a few representatives of each leaf, and then of ever larger nodes. `degree` is
     the number of leaves that a leaf is adjacent to.
     """
-    groups = Groups.of(map_nodes(lambda j: metric.spread(leaves[j], REPRESENTATIVES), len(leaves)))
-    members, owner = groups.indices, np.repeat(np.arange(len(groups)), groups.sizes)
+    members = metric.spread(leaves.padded(), REPRESENTATIVES)
+    members, owner = members.ravel(), np.arange(len(leaves)).repeat(members.shape[1])
     count = min(int(NEARBY * REPRESENTATIVES * degree), MOST_NEARBY)
     lists: list[sparse.csr_array] = []
     for height in range(len(leaves).bit_length()):

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramtree.runtime import blas
+from gramtree.hierarchy.gofmm.passes import gather
+from gramtree.runtime import jit_blas
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import REORDERED, compiled
 
 EPSILON = np.finfo(np.float64).eps
 RESOLUTION = 1e-14  # the smallest share of its trace that a Gram matrix resolves
-SMALL_WORK = 2e6  # entries × rank
+SMALL_WORK = 5e5  # entries × rank
 
 
 class Interpolation(NamedTuple):
@@ -30,58 +31,72 @@ class Interpolation(NamedTuple):
 def interpolate(A: Array, allowed: float, max_rank: int, likely_rank: float) -> Interpolation:
     """The fewest rows of A, up to `max_rank`, that leave a squared error of at most `allowed`.
 
-    Overwrites A, which must be in C order. `likely_rank` only chooses the faster method.
+    May overwrite A. `likely_rank` only chooses the faster method.
     """
+    A = np.ascontiguousarray(A, np.float64)
     allowed = max(allowed, float(np.vdot(A, A)) * (4 * EPSILON) ** 2)
     max_rank = min(max_rank, *A.shape)
     if A.size * min(likely_rank, max_rank) > SMALL_WORK:
-        return _by_cholesky(A, allowed, max_rank)
+        order, coefficients, error = _by_cholesky(A, allowed, max_rank)
+        skeleton, rest = np.split(order, coefficients.shape[1:])
+        return Interpolation(skeleton, rest, coefficients, error)
     order, lower, norms = np.arange(len(A)), np.empty((len(A), max_rank)), np.empty(len(A))
     rank, error = _gram_schmidt(A, allowed, order, lower, norms)
     return Interpolation(order[:rank], order[rank:], lower[order[rank:], :rank], error)
 
 
-def _by_cholesky(A: Array, allowed: float, max_rank: int) -> Interpolation:
-    """Costs m²s flops for m rows and s columns, and less again for each further five digits."""
-    skeleton, rest = np.empty(0, np.intp), np.arange(len(A))
-    coefficients, residual = np.empty((len(A), 0)), A
+@compiled(fastmath=REORDERED)
+def _by_cholesky(A: Array, allowed: float, max_rank: int) -> tuple[Array, Array, float]:
+    """The skeleton followed by the rest, the coefficients, and the squared error.
+
+    Costs m²s flops for m rows and s columns, and less again for each further five digits.
+    """
+    order, T, residual = np.arange(len(A)), np.empty((len(A), 0)), A
     while True:
-        gram = np.zeros((len(rest), len(rest)), order="F")
-        blas.syrk(residual, gram)
-        error = total = float(gram.trace())
+        U, rank, total, largest = jit_blas.gram(residual), T.shape[1], 0.0, 0.0
+        for i in range(len(U)):
+            total, largest = total + U[i, i], max(largest, U[i, i])
         if total <= allowed:
-            break
+            return order, T, total
         resolved = allowed >= RESOLUTION * total
         # Pivots that span a ratio κ² leave about ε·κ of the residual behind, for good.
         ratio = min(max(allowed / total / (100 * EPSILON) ** 2, 1e4), 1e10)
-        floor = allowed / len(gram) if resolved else gram.diagonal().max() / ratio
-        order, lower = _pivoted_cholesky(gram, floor)
-        errors = total - np.cumsum(np.einsum("ij,ij->j", lower, lower))
-        count = min(int(np.sum(errors > allowed)) + 1, len(errors), max_rank - len(skeleton))
-        new, others = order[:count], order[count:]
-        step = lower[count:, :count].copy("F")
-        blas.trsm(lower[:count, :count], step.T, transpose=True)
-        del gram, lower
-        coefficients = np.hstack([coefficients[others] - step @ coefficients[new], step])
-        skeleton, rest = np.concatenate([skeleton, rest[new]]), rest[others]
-        if resolved or len(skeleton) == max_rank:
+        pivots, most = jit_blas.pivoted_cholesky(
+            U, allowed / len(U) if resolved else largest / ratio
+        )
+        count, error = 0, total
+        while count < min(most, max_rank - rank) and error > allowed:
+            explained = 0.0
+            for j in range(count, len(U)):
+                explained += U[count, j] * U[count, j]
+            count, error = count + 1, error - explained
+        jit_blas.divide_upper(U, count)
+        step = np.empty((count, len(U) - count))  # the transposed coefficients of the new pivots
+        for i in range(count):
+            for j in range(count, len(U)):
+                step[i, j - count] = U[i, j]
+        earlier, T = _eliminated(T, pivots, step), np.empty((len(U) - count, rank + count))
+        for i in range(len(T)):
+            for j in range(rank):
+                T[i, j] = earlier[i, j]
+            for j in range(count):
+                T[i, rank + j] = step[j, i]
+        before = order[rank:].copy()
+        for i in range(len(U)):
+            order[rank + i] = before[pivots[i]]
+        if resolved or rank + count == max_rank or not count:
             # What is left below the resolution is the Gram matrix's rounding, and no error of T.
-            error = max(float(errors[count - 1]) - RESOLUTION * total, 0.0)
-            break
-        chosen, residual = residual[new], residual[others]
-        blas.gemm(step, chosen, residual, alpha=-1)
-    return Interpolation(skeleton, rest, np.ascontiguousarray(coefficients), error)
+            return order, T, max(error - RESOLUTION * total, 0.0)
+        residual = _eliminated(residual, pivots, step)
 
 
-def _pivoted_cholesky(gram: Array, floor: float) -> tuple[Array, Array]:
-    """The pivot order, and the factor's columns while pivots exceed `floor`.
-
-    Overwrites `gram`, which must be a lower triangle in Fortran order.
-    """
-    m = len(gram)
-    order, rank, info = np.empty(m, np.int32), np.zeros(1, np.int32), np.zeros(1, np.int32)
-    blas.call("pstrf", gram.dtype, "L", m, gram, m, order, rank, floor, np.empty(2 * m), info)
-    return order - 1, gram[:, : rank[0]]
+@compiled
+def _eliminated(rows: Array, pivots: Array, step: Array) -> Array:
+    """The rows that are no pivots, less their interpolation `step`ᵀ from those that are."""
+    ordered = np.empty_like(rows)
+    gather(rows, pivots, ordered)
+    jit_blas.gemm(-1.0, step.ravel(), True, ordered[: len(step)], 1.0, ordered[len(step) :])
+    return ordered[len(step) :]
 
 
 @compiled(fastmath=REORDERED)

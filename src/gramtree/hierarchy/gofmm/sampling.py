@@ -38,13 +38,18 @@ class Strata:
     Attributes:
         near: by depth, the near lists.
         around: by depth, lists that hold the near nodes and those next to them, with their votes.
+        enclosing: whether the nodes around are few or hold only what the near ones do not screen
+            off, so that samples can afford them whole.
         beyond: the far lists that follow from `around`. Those of a node and its ancestors cover
             all that is not around it. Node j at depth d has row 2ᵈ + j, and lists nodes of depth d.
     """
 
-    def __init__(self, near: list[sparse.csr_array], around: list[sparse.csr_array]) -> None:
+    def __init__(
+        self, near: list[sparse.csr_array], around: list[sparse.csr_array], on_a_line: bool = False
+    ) -> None:
         self.near, self.around = near, around
         self.has_near_field = near[-1].nnz > near[-1].shape[0]
+        self.enclosing = self.has_near_field or on_a_line
         beyond = [np.empty((0, 2), np.intp)]
         for depth, pairs in enumerate(itertools.pairwise(map(lists.all_pairs, self.around)), 1):
             beyond.append(lists.far_pairs(*pairs, 2**depth) + np.array([2**depth, 0]))
@@ -61,6 +66,7 @@ class ColumnSampler:
     def __init__(self, graph: Graph, strata: Strata, candidates: Groups, pinned: Array) -> None:
         depth = len(candidates).bit_length() - 1
         self._graph, self._candidates, self._beyond = graph, candidates, strata.beyond
+        self._enclosing = strata.enclosing
         self._near, self._around = strata.near[depth], strata.around[depth]
         self._place = np.full(len(graph.short_range), -1, np.int32)
         self._place[candidates.indices] = np.arange(len(candidates.indices))
@@ -87,7 +93,7 @@ class ColumnSampler:
         around = self._around.indices[span], self._around.data[span]
         beyond = self._beyond.indptr, self._beyond.indices
         starts, sizes, votes = _strata(node, bounds, *around, *beyond, active, marks)
-        quotas = _quotas(sizes, votes, count, len(near) > 1)
+        quotas = _quotas(sizes, votes, count, self._enclosing)
         columns, weights = _drawn(certain, starts, sizes, quotas, offset, active, marks)
         return Sample(columns, weights, len(certain))
 
@@ -174,7 +180,7 @@ def _strata(
 
 
 @compiled
-def _quotas(sizes: Array, votes: Array, count: int, has_near_field: bool) -> Array:
+def _quotas(sizes: Array, votes: Array, count: int, enclosing: bool) -> Array:
     """A third of the draws go by a stratum's size, a third by its votes, a third evenly.
 
     The strata around a near field enclose the node and screen it from the rest, and get more.
@@ -190,7 +196,7 @@ def _quotas(sizes: Array, votes: Array, count: int, has_near_field: bool) -> Arr
     for k in range(len(sizes)):
         topped_up = quotas[k] + (sizes[k] - quotas[k]) * left / max(total - wanted + left, 1e-9)
         quotas[k] = sizes[k] if wanted == total else topped_up
-    density = 1.0 if has_near_field else 0.0  # the share of a stratum that one vote draws
+    density = 1.0 if enclosing else 0.0  # the share of a stratum that one vote draws
     while density > 1e-3:
         drawn = 0.0
         for k in range(len(sizes)):

@@ -21,7 +21,8 @@ LIGHT_FLOPS = 5e5
 POOL = 4  # columns drawn for each that is kept
 THINNED_ABOVE = 48  # rows above which thinning the pool costs less than it saves
 STEP = 8  # every eighth row scores the pool's columns
-SPREAD_ROWS = 12  # or beside a near field, where the pool is far larger, so many at the extremes
+SPREAD_ROWS = 14  # or so many at the extremes, if the pool encloses the node and is far larger
+WIDENING = 1.5  # of the sample that is then kept
 PILOTS, NEARLY_ALL = 8, 0.88  # nodes that are tried first, and the share of their rows
 SKETCH = 12  # random vectors that measure the bases' column norms
 DROPPED_SHARE = 0.5  # of a level's allowance, for blocks that are so small that they are left out
@@ -149,17 +150,23 @@ class Skeletonizer:
     ) -> list[Interpolation]:
         allowed, target = self._allowed(candidates), self._target
         sampler = ColumnSampler(self._graph, strata, candidates, target.pinned)
+        widening = WIDENING if strata.enclosing else 1
         offsets = self._rng.random((len(candidates), 2))
+        large = nodes[(candidates.sizes[nodes] > THINNED_ABOVE) & strata.enclosing]
+        extremes = self._metric.spread(candidates.padded(large), SPREAD_ROWS)
+        spread = dict(zip(large, extremes, strict=True))
 
         def fit(j: int, rank: float) -> Interpolation:
             """Sample for the expected rank, and again for any rank if that was too low."""
-            rows, wanted = candidates[j], target.columns(rank)
-            sample = sampler.draw(j, POOL * wanted, offsets[j, 0]) if len(rows) else None
+            rows, wanted = candidates[j], target.columns(rank * widening)
+            sample = sampler.draw(j, POOL * wanted / widening, offsets[j, 0]) if len(rows) else None
             if sample is None or not len(sample.columns):
                 return Interpolation(rows[:0], rows, np.empty((len(rows), 0)), 0.0)
             spare = len(sample.columns) - max(1.25 * wanted, sample.certain)
             if spare > 0 and len(rows) > THINNED_ABOVE:
-                sample = self._thinned(rows, sample, wanted, allowed, offsets[j, 1], strata)
+                few = spread[j] if strata.enclosing else rows[:: min(STEP, len(rows) // 16)]
+                noise = allowed / len(rows)
+                sample = self._thinned(few, sample, wanted, noise, offsets[j, 1], strata.enclosing)
             result = self._interpolate(rows, sample, allowed, rank)
             if len(result.skeleton) > rank and sample.weights.max() > 1:
                 return fit(j, len(rows))
@@ -167,20 +174,17 @@ class Skeletonizer:
 
         ranks, rows = np.minimum(candidates.sizes, expected), candidates.sizes.mean()
         light = rows**2 * target.columns(min(expected, rows)) < LIGHT_FLOPS
-        return map_nodes(lambda k: fit(nodes[k], ranks[nodes[k]]), len(nodes), light)
+        with serial_blas:  # even for one node, since BLAS's threads would spin long afterwards
+            return map_nodes(lambda k: fit(nodes[k], ranks[nodes[k]]), len(nodes), light)
 
     def _thinned(
-        self, rows: Array, pool: Sample, count: float, allowed: float, offset: float, strata: Strata
+        self, few: Array, pool: Sample, count: float, noise: float, offset: float, close_up: bool
     ) -> Sample:
-        """About `count` of the pool's columns, favouring those that matter most."""
-        if strata.has_near_field:
-            few = self._metric.spread(rows, SPREAD_ROWS)
-        else:
-            few = rows[:: min(STEP, len(rows) // 16)]
-        entries, noise = self._entries(few, pool), allowed / len(rows)
+        """About `count` of the pool's columns, favouring those that matter most in a `few` rows."""
+        entries = self._entries(few, pool)
         block = self._weighted(entries, few, pool, np.empty_like(entries))
         scores = thinning.leverage(block, noise)[pool.certain :]
-        if strata.has_near_field:
+        if close_up:
             close = thinning.closeness(entries, block, noise)[pool.certain :]
             scores = scores / (scores.sum() or 1) + close / (close.sum() or 1)
         chances = np.ones(len(pool.columns))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramtree.runtime import blas
+from gramtree.runtime import jit_blas
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import REORDERED, compiled
 
@@ -15,12 +15,9 @@ def leverage(rows: Array, noise: float) -> Array:
 
     They are the square roots of ridge leverage scores, which so few rows exaggerate.
     """
-    gram, inverse = rows @ rows.T, np.eye(len(rows))
-    gram.flat[:: len(gram) + 1] += noise + 1e-13 * gram.trace() + 1e-300
-    blas.potrf(gram)
-    blas.trsm(gram, inverse)
-    whitened = inverse @ rows
-    return np.sqrt(np.einsum("ij,ij->j", whitened, whitened))
+    if not rows.size:
+        raise ValueError(f"a block of shape {rows.shape} has no scores")
+    return _leverage(np.ascontiguousarray(rows, np.float64), noise)
 
 
 def closeness(entries: Array, weighted: Array, noise: float) -> Array:
@@ -63,6 +60,33 @@ def systematic_sample(chances: Array, offset: float) -> Array:
         taken = offset + chances[j] >= 1
         count, offset = count + taken, offset + (chances[j] - taken)
     return drawn[:count]
+
+
+@compiled(fastmath=REORDERED)
+def _leverage(rows: Array, noise: float) -> Array:
+    G, count, trace = jit_blas.gram(rows), len(rows), 0.0
+    for i in range(count):
+        trace += G[i, i]
+    inverse = np.zeros((count, count))
+    for i in range(count):
+        G[i, i], inverse[i, i] = G[i, i] + noise + 1e-13 * trace + 1e-300, 1
+    for i in range(count):  # the row operations that make G the identity whiten the rows
+        for k in range(i + 1, count):
+            share = G[i, k] / G[i, i]
+            for j in range(np.uintp(k), np.uintp(count)):
+                G[k, j] -= share * G[i, j]
+            for j in range(i + 1):
+                inverse[k, j] -= share * inverse[i, j]
+        for j in range(i + 1):
+            inverse[i, j] /= np.sqrt(abs(G[i, i]))
+    whitened, scores = np.empty_like(rows), np.zeros(rows.shape[1])
+    jit_blas.gemm(1.0, inverse.ravel(), False, rows, 0.0, whitened)
+    for i in range(count):
+        for j in range(len(scores)):
+            scores[j] += whitened[i, j] * whitened[i, j]
+    for j in range(len(scores)):
+        scores[j] = np.sqrt(scores[j])
+    return scores
 
 
 @compiled(fastmath=REORDERED)

@@ -10,11 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gramtree.hierarchy.distances import Metric
+from gramtree.hierarchy.distances import BATCH, Metric
 from gramtree.hierarchy.gofmm.blocks import Groups
 from gramtree.hierarchy.gofmm.graph import Graph
 from gramtree.hierarchy.nodes import map_nodes
 from gramtree.runtime.checks import Array
+from gramtree.runtime.threads import parallel_map, spans
 
 POLE_TRIALS = 48  # indices among which the best pair of poles is sought
 TIED_SHARE = 0.01  # of indices that the poles may leave at the median, besides a row of a grid
@@ -40,55 +41,57 @@ def balanced_leaves(
 def _halves(
     metric: Metric, nodes: Groups, graph: Callable[[], Graph], rng: np.random.Generator
 ) -> Groups:
-    indices, draws = np.empty_like(nodes.indices), rng.random((len(nodes), POLE_TRIALS))
+    """The nodes' sizes differ by at most 1, so batches of them are handled as arrays."""
+    members, sizes, smaller = nodes.padded(), nodes.sizes[:, None], nodes.sizes[:, None] // 2
+    places = (rng.random((len(nodes), POLE_TRIALS)) * sizes).astype(np.intp)
+    trials, padding = np.take_along_axis(members, places, 1), np.arange(members.shape[1]) >= sizes
+    indices = np.empty_like(nodes.indices)
 
-    def halve(j: int, values: Array) -> bool:
-        """Returns whether the coordinate told the two halves apart."""
-        node, count = nodes[j], len(values) // 2
-        cut = np.partition(values, count)[count]
-        left, tied = values < cut, np.flatnonzero(values == cut)
-        left[tied[: count - np.count_nonzero(left)]] = True
-        np.concatenate([node[left], node[~left]], out=indices[nodes.span(j)])
-        return len(tied) <= TIED_SHARE * len(node) + 2 * len(node) ** 0.5
+    def halve(span: slice, values: Array) -> Array:
+        """Returns for each node whether the coordinate left too many indices at the median."""
+        values[padding[span]] = np.inf
+        cuts = np.take_along_axis(np.sort(values, axis=1), smaller[span], 1)
+        left, tied = values < cuts, values == cuts
+        left |= tied & (tied.cumsum(axis=1) <= smaller[span] - left.sum(axis=1, keepdims=True))
+        order = np.argsort(~left, axis=1, kind="stable")
+        halves = np.take_along_axis(members[span], order, 1)[~padding[span]]
+        indices[nodes.bounds[span.start] : nodes.bounds[span.stop]] = halves
+        return tied.sum(axis=1) > TIED_SHARE * members.shape[1] + 2 * members.shape[1] ** 0.5
 
-    def by_poles(j: int) -> bool:
-        return halve(j, _coordinate(metric, nodes[j], draws[j]))
+    def by_poles(span: slice) -> Array:
+        poles = _widest_pairs(_separations(metric.affinities(trials[span], trials[span])))
+        poles = np.take_along_axis(trials[span], poles, 1)
+        separations = _separations(metric.affinities(poles, members[span]))
+        return halve(span, separations[:, 0] - separations[:, 1])
 
-    light = len(nodes[0]) < 10_000
-    failed = np.flatnonzero(~np.array(map_nodes(by_poles, len(nodes), light)))
+    batches = spans(len(nodes), max(BATCH // (2 * members.shape[1] + POLE_TRIALS**2), 1))
+    failed = np.flatnonzero(np.concatenate(parallel_map(by_poles, batches)))
     if len(failed):
         links, owner = graph(), nodes.owners(len(indices))
         hops = np.zeros_like(owner)
 
         def by_links(k: int) -> None:
-            halve(failed[k], links.coordinate(nodes[failed[k]], owner, hops))
+            values = links.coordinate(nodes[failed[k]], owner, hops)
+            halve(slice(failed[k], failed[k] + 1), np.resize(values, (1, members.shape[1])))
 
         map_nodes(by_links, len(failed), len(nodes[0]) < 1000)
-    smaller = nodes.sizes // 2
-    return Groups(indices, np.column_stack([smaller, nodes.sizes - smaller]).ravel())
+    return Groups(indices, np.hstack([smaller, sizes - smaller]).ravel())
 
 
-def _coordinate(metric: Metric, node: Array, draws: Array) -> Array:
-    """A number for each index that varies along the node's extent."""
-    poles = node[(draws * len(node)).astype(np.intp)]
-    poles = poles[_widest_pair(_separations(metric.affinities(poles, poles)))]
-    to_first, to_second = _separations(metric.affinities(poles, node))
-    return to_first - to_second
-
-
-def _separations(affinities: Array) -> Array:
+def _separations(blocks: Array) -> Array:
     """−log of the affinities, raised to be positive: like a distance, but it never saturates."""
-    lowest = affinities.min()
-    floor = (
-        -2 * lowest if lowest < 0 else 0 if lowest else affinities[affinities > 0].min(initial=1)
-    )
-    return np.log(max(affinities.max(), 1) + floor) - np.log(affinities + floor)
+    floors = -2 * blocks.min(axis=(1, 2), keepdims=True).clip(max=0)
+    for b in np.flatnonzero((floors.ravel() == 0) & ~blocks.all(axis=(1, 2))):
+        floors[b] = blocks[b][blocks[b] > 0].min(initial=1)
+    largest = blocks.max(axis=(1, 2), keepdims=True).clip(min=1)
+    return np.log(largest + floors) - np.log(blocks + floors)
 
 
-def _widest_pair(separations: Array) -> Array:
-    """The two indices along whose connecting line the others spread most."""
-    centred = separations - separations.mean(axis=1, keepdims=True)
-    gram = centred @ centred.T
-    spread = gram.diagonal() + gram.diagonal()[:, None] - 2 * gram
-    lengths = separations + (0.01 * separations.mean() + 1e-100)
-    return np.array(divmod((spread / lengths).argmax(), len(gram)))
+def _widest_pairs(separations: Array) -> Array:
+    """In each block, the two indices along whose connecting line the others spread most."""
+    centred = separations - separations.mean(axis=2, keepdims=True)
+    gram = centred @ centred.mT
+    squares = gram.diagonal(axis1=1, axis2=2)
+    spread = squares[:, None] + squares[:, :, None] - 2 * gram
+    spread /= separations + (0.01 * separations.mean(axis=(1, 2), keepdims=True) + 1e-100)
+    return np.column_stack(np.divmod(spread.reshape(len(gram), -1).argmax(axis=1), gram.shape[1]))
