@@ -12,6 +12,9 @@ from numba.extending import get_cython_function_address, intrinsic
 
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import compiled
+from gramtree.runtime.microkernel import AVAILABLE, COLUMNS, ROWS, tile
+
+NARROW = 128  # columns up to which BLAS would spend much of its time on packing
 
 _PLAIN, _TRANSPOSED, _LOWER, _UPPER, _RIGHT = (np.uint8(ord(letter)) for letter in "NTLUR")
 
@@ -55,9 +58,30 @@ def gemm(alpha: float, a: Array, transposed: bool, B: Array, beta: float, C: Arr
     if n == 1:
         flag, height = (_PLAIN, k) if transposed else (_TRANSPOSED, m)
         _dgemv((flag, pitch, height, alpha, a, pitch, B, one, beta, C, one))
-    else:
-        flag = _TRANSPOSED if transposed else _PLAIN
-        _dgemm((_PLAIN, flag, n, m, k, alpha, B, n, a, pitch, beta, C, n))
+        return
+    tiled = n // COLUMNS * COLUMNS if AVAILABLE and n <= NARROW else 0
+    down, across, ahead, step = (
+        (1, m, 2 * ROWS + 4, m) if transposed else (k, 1, 2 * ROWS * k, ROWS)
+    )
+    for i in range(0, m if tiled else 0, ROWS):
+        for j in range(0, tiled, COLUMNS):
+            tile(
+                alpha,
+                beta,
+                m - i,
+                k,
+                n,
+                a[i * down :],
+                B[0, j:],
+                C[i, j:],
+                down,
+                across,
+                ahead,
+                step,
+            )
+    if tiled < n:
+        flag, rest = _TRANSPOSED if transposed else _PLAIN, np.int32(n - tiled)
+        _dgemm((_PLAIN, flag, rest, m, k, alpha, B[0, tiled:], n, a, pitch, beta, C[0, tiled:], n))
 
 
 @compiled
