@@ -54,7 +54,8 @@ def nearest_neighbours(
         return metric.affinities(*((rows, cols) if among is None else (among[rows], among[cols])))
 
     found = np.repeat(np.arange(n, dtype=np.int32)[:, None], count, axis=1)
-    affinities, centres = np.zeros(found.shape), []
+    affinities = np.zeros(found.shape)
+    centres: list[Array] = []
 
     def search() -> None:
         leaves, own_centres = _random_leaves(read, n, leaf_size, rng)
@@ -86,7 +87,7 @@ def pieces(nearest: Array) -> Array:
     parent = np.arange(len(nearest))
     for i in range(len(nearest)):
         for j in nearest[i]:
-            a, b = i, np.intp(j)
+            a, b = i, j
             while parent[a] != parent[b]:  # Rem's union-find, in which a parent is never larger
                 a, b = (a, b) if parent[a] > parent[b] else (b, a)
                 above, parent[a] = parent[a], parent[b]

@@ -71,8 +71,7 @@ def _write(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return context.get_dummy_value()
 
 
-@intrinsic
-def tile(typing_context, alpha, beta, rows, depth, width, a, B, C, down, across, ahead, step):  # type: ignore[no-untyped-def]
+def _tile(typing_context, alpha, beta, rows, depth, width, a, B, C, down, across, ahead, step):  # type: ignore[no-untyped-def]
     """C[:rows, :COLUMNS] ← alpha·A·B[:depth, :COLUMNS] + beta·C, for at most ROWS rows.
 
     A[i, k] is a[i·down + k·across], and the rows of B and C are `width` apart. Meanwhile
@@ -80,3 +79,6 @@ def tile(typing_context, alpha, beta, rows, depth, width, a, B, C, down, across,
     """
     real, whole = types.float64, types.intp
     return types.none(real, real, *[whole] * 3, a, B, C, *[whole] * 4), _write
+
+
+tile: Any = intrinsic(_tile)

@@ -80,7 +80,7 @@ def nearby_nodes(
     the number of leaves that a leaf is adjacent to.
     """
     members = metric.spread(leaves.padded(), REPRESENTATIVES)
-    members, owner = members.ravel(), np.arange(len(leaves)).repeat(members.shape[1])
+    members, owner = members.ravel(), np.arange(len(leaves)).repeat(members.size // len(leaves))
     count = min(int(NEARBY * REPRESENTATIVES * degree), MOST_NEARBY)
     lists: list[sparse.csr_array] = []
     for height in range(len(leaves).bit_length()):
