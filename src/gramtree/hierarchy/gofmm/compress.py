@@ -154,15 +154,21 @@ class Compressor:
         return self.matrix.entries - self._entries_before
 
     def compress(
-        self, tol: float, max_rank: int | None = None, *, product_only: bool = False
+        self,
+        tol: float,
+        max_rank: int | None = None,
+        *,
+        product_only: bool = False,
+        slack: float = 1.0,
     ) -> CompressedMatrix:
         """Like `compress`, but silent if the error stays above `tol`, and for a known use.
 
         By default it has no near field, and factorises fastest. With `product_only` it has
-        whichever form is built fastest.
+        whichever form is built fastest. An error up to `slack` times `tol` is accepted.
         """
         budget = None if product_only else 0
-        return self.fulfil(Request(tol, max_rank or self.matrix.n, budget, product_only), flat=True)
+        request = Request(tol, max_rank or self.matrix.n, budget, product_only, slack)
+        return self.fulfil(request, flat=True)
 
     def fulfil(self, request: Request, flat: bool) -> CompressedMatrix:
         """The compression asked for, which with `flat` may be one factor instead of a tree."""

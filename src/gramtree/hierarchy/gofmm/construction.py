@@ -31,8 +31,9 @@ from gramtree.runtime.memory import format_bytes
 READ_WHOLE = 2048  # up to so many rows, reading every entry costs less than choosing which to read
 OVERSAMPLING = 2
 AIM = 0.6  # the share of tol aimed at, so that one attempt is nearly always enough
+SAMPLED_AIM = 0.4  # leaves room for what a sampled error misses
 ATTEMPTS = 5
-LINE_DEGREE = 3.5  # leaves with fewer adjacent ones lie along lines
+PLANE_DEGREE = 7.5  # leaves with fewer adjacent ones lie on lines or surfaces
 PILOT_LEAVES = 16  # with fewer, trying some first cannot pay
 # A form that may be factorised turns strong only if that saves so many times, and so many seconds.
 FACTOR_BIAS, FACTOR_SECONDS = 2, 1.0
@@ -46,6 +47,7 @@ class Request:
     Attributes:
         budget: the share of the pairs of leaves that are near, or None to choose by cost.
         product_only: whether that choice may disregard the cost of a factorisation.
+        slack: an error of up to so many times `tol` is not worth another attempt.
         held: the bytes that the caller has in use.
     """
 
@@ -53,6 +55,7 @@ class Request:
     max_rank: int
     budget: float | None
     product_only: bool = False
+    slack: float = 1.0
     held: int = 0
 
 
@@ -70,8 +73,10 @@ class Tree:
     def weak(self) -> Strata:
         """The strata if each node is near only itself."""
         near = [lists.diagonal(nodes.shape[0]) for nodes in self.adjacent]
-        around = self._widened(self.adjacent) if self.in_pieces else self.adjacent
-        return Strata(near, around, 0 < self.votes.nnz < LINE_DEGREE * len(self.leaves))
+        flat = 0 < self.votes.nnz < PLANE_DEGREE * len(self.leaves)
+        return Strata(
+            near, self._widened(self.adjacent) if flat or self.in_pieces else self.adjacent, flat
+        )
 
     @cached_property
     def _nearby(self) -> list[sparse.csr_array] | None:
@@ -116,7 +121,8 @@ class Gofmm:
         if small and request.budget is None:
             request = replace(request, budget=0)
         neighbours = self._neighbours if request.budget or not small else 0
-        allowed, pinned = (AIM * tol * probe.norm) ** 2, np.empty(0, np.intp)
+        aim = SAMPLED_AIM if probe.sampled else AIM
+        allowed, pinned = (aim * tol * probe.norm) ** 2, np.empty(0, np.intp)
         target = Target(allowed, self._n if small else OVERSAMPLING, request.max_rank, pinned)
         attempts = 1
         while True:
@@ -126,13 +132,13 @@ class Gofmm:
             if found.sampled:  # random rows can miss an error that lies in a few
                 seen = skeletonizer.seen_error / (probe.norm or 1)
                 found = found._replace(error=max(found.error, seen), spread=max(found.spread, seen))
-            if found.error <= tol or skeletonizer.capped or attempts == ATTEMPTS:
+            if found.error <= request.slack * tol or skeletonizer.capped or attempts == ATTEMPTS:
                 return form, found
             del form
             attempts += 1
             target = replace(target, pinned=np.union1d(target.pinned, found.worst_rows))
             if found.spread > 0.9 * tol or attempts > 2:
-                lower = np.clip(AIM * tol / (found.spread or tol), 0.25, 1) ** 2
+                lower = np.clip(aim * tol / (found.spread or tol), 0.25, 1) ** 2
                 more = self._n if attempts == ATTEMPTS and not found.sampled else attempts
                 target = replace(
                     target, allowed=target.allowed * lower, oversampling=target.oversampling * more

@@ -67,7 +67,7 @@ class Probe:
 
     def measure(self, form: Form, tol: float) -> Measurement:
         """The error of `form`, which aims at `tol`."""
-        n, sampled = len(self._vectors), self._sampled()
+        n, sampled = len(self._vectors), self.sampled
         if sampled:
             rows, squares, others = self._sampled_squares(form)
         else:
@@ -79,7 +79,9 @@ class Probe:
         error, spread = (np.sqrt(totals) / (self.norm or 1)).tolist()
         return Measurement(error, sampled and len(self._rows) < n, rows[worst], spread)
 
-    def _sampled(self) -> bool:
+    @property
+    def sampled(self) -> bool:
+        """Whether a measurement made now would rest on the sampled rows."""
         matrix = self._metric.matrix
         if self._check != "auto":
             return self._check == "sampled"

@@ -45,11 +45,11 @@ class Strata:
     """
 
     def __init__(
-        self, near: list[sparse.csr_array], around: list[sparse.csr_array], on_a_line: bool = False
+        self, near: list[sparse.csr_array], around: list[sparse.csr_array], few_around: bool = False
     ) -> None:
         self.near, self.around = near, around
         self.has_near_field = near[-1].nnz > near[-1].shape[0]
-        self.enclosing = self.has_near_field or on_a_line
+        self.enclosing = self.has_near_field or few_around
         beyond = [np.empty((0, 2), np.intp)]
         for depth, pairs in enumerate(itertools.pairwise(map(lists.all_pairs, self.around)), 1):
             beyond.append(lists.far_pairs(*pairs, 2**depth) + np.array([2**depth, 0]))

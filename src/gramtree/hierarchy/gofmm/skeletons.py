@@ -22,7 +22,8 @@ POOL = 4  # columns drawn for each that is kept
 THINNED_ABOVE = 48  # rows above which thinning the pool costs less than it saves
 STEP = 8  # every eighth row scores the pool's columns
 SPREAD_ROWS = 14  # or so many at the extremes, if the pool encloses the node and is far larger
-WIDENING = 1.5  # of the sample that is then kept
+SMALL_SAMPLE = 400  # smaller samples are cheap, and a high rank overfits them: they get more
+WIDENING = 1.5  # of the sample that is kept beyond a near field
 PILOTS, NEARLY_ALL = 8, 0.88  # nodes that are tried first, and the share of their rows
 SKETCH = 12  # random vectors that measure the bases' column norms
 DROPPED_SHARE = 0.5  # of a level's allowance, for blocks that are so small that they are left out
@@ -150,7 +151,7 @@ class Skeletonizer:
     ) -> list[Interpolation]:
         allowed, target = self._allowed(candidates), self._target
         sampler = ColumnSampler(self._graph, strata, candidates, target.pinned)
-        widening = WIDENING if strata.enclosing else 1
+        widening = WIDENING if strata.has_near_field else 1
         offsets = self._rng.random((len(candidates), 2))
         large = nodes[(candidates.sizes[nodes] > THINNED_ABOVE) & strata.enclosing]
         extremes = self._metric.spread(candidates.padded(large), SPREAD_ROWS)
@@ -159,6 +160,8 @@ class Skeletonizer:
         def fit(j: int, rank: float) -> Interpolation:
             """Sample for the expected rank, and again for any rank if that was too low."""
             rows, wanted = candidates[j], target.columns(rank * widening)
+            if strata.enclosing and not strata.has_near_field:
+                wanted = max(wanted, min(3 * wanted, SMALL_SAMPLE))
             sample = sampler.draw(j, POOL * wanted / widening, offsets[j, 0]) if len(rows) else None
             if sample is None or not len(sample.columns):
                 return Interpolation(rows[:0], rows, np.empty((len(rows), 0)), 0.0)
