@@ -50,7 +50,7 @@ class Metric:
         return block
 
     def spread(self, sets: Array, count: int) -> Array:
-        """For each row of `sets`, `count` of its indices, each the farthest from those before it."""
+        """Of each row of `sets`, `count` indices, each the farthest from those before it."""
         places = np.empty((len(sets), min(count, sets.shape[1])), np.intp)
 
         def choose(span: slice) -> None:

@@ -64,23 +64,8 @@ def _by_cholesky(A: Array, allowed: float, max_rank: int) -> tuple[Array, Array,
         pivots, most = jit_blas.pivoted_cholesky(
             U, allowed / len(U) if resolved else largest / ratio
         )
-        count, error = 0, total
-        while count < min(most, max_rank - rank) and error > allowed:
-            explained = 0.0
-            for j in range(count, len(U)):
-                explained += U[count, j] * U[count, j]
-            count, error = count + 1, error - explained
-        jit_blas.divide_upper(U, count)
-        step = np.empty((count, len(U) - count))  # the transposed coefficients of the new pivots
-        for i in range(count):
-            for j in range(count, len(U)):
-                step[i, j - count] = U[i, j]
-        earlier, T = _eliminated(T, pivots, step), np.empty((len(U) - count, rank + count))
-        for i in range(len(T)):
-            for j in range(rank):
-                T[i, j] = earlier[i, j]
-            for j in range(count):
-                T[i, rank + j] = step[j, i]
+        step, error = _coefficients(U, min(most, max_rank - rank), total, allowed)
+        T, count = _appended(_eliminated(T, pivots, step), step), len(step)
         before = order[rank:].copy()
         for i in range(len(U)):
             order[rank + i] = before[pivots[i]]
@@ -88,6 +73,35 @@ def _by_cholesky(A: Array, allowed: float, max_rank: int) -> tuple[Array, Array,
             # What is left below the resolution is the Gram matrix's rounding, and no error of T.
             return order, T, max(error - RESOLUTION * total, 0.0)
         residual = _eliminated(residual, pivots, step)
+
+
+@compiled(fastmath=REORDERED)
+def _coefficients(U: Array, most: int, error: float, allowed: float) -> tuple[Array, float]:
+    """The transposed coefficients of the fewest pivots that lower `error`, and what is left."""
+    count = 0
+    while count < most and error > allowed:
+        explained = 0.0
+        for j in range(np.uintp(count), np.uintp(len(U))):
+            explained += U[count, j] * U[count, j]
+        count, error = count + 1, error - explained
+    jit_blas.divide_upper(U, count)
+    step = np.empty((count, len(U) - count))
+    for i in range(count):
+        for j in range(step.shape[1]):
+            step[i, j] = U[i, np.uintp(count + j)]
+    return step, error
+
+
+@compiled
+def _appended(T: Array, step: Array) -> Array:
+    """T and the transpose of `step`, side by side."""
+    both = np.empty((len(T), T.shape[1] + len(step)))
+    for i in range(len(T)):
+        for j in range(T.shape[1]):
+            both[i, j] = T[i, j]
+        for j in range(len(step)):
+            both[i, T.shape[1] + j] = step[j, i]
+    return both
 
 
 @compiled

@@ -63,14 +63,15 @@ def systematic_sample(chances: Array, offset: float) -> Array:
 
 
 @compiled(fastmath=REORDERED)
-def _leverage(rows: Array, noise: float) -> Array:
-    G, count, trace = jit_blas.gram(rows), len(rows), 0.0
+def _inverse_factor(G: Array, noise: float) -> Array:
+    """L⁻¹, where L·Lᵀ is the upper triangle G plus a ridge. Overwrites G."""
+    count, trace = len(G), 0.0
     for i in range(count):
         trace += G[i, i]
     inverse = np.zeros((count, count))
     for i in range(count):
         G[i, i], inverse[i, i] = G[i, i] + noise + 1e-13 * trace + 1e-300, 1
-    for i in range(count):  # the row operations that make G the identity whiten the rows
+    for i in range(count):
         for k in range(i + 1, count):
             share = G[i, k] / G[i, i]
             for j in range(np.uintp(k), np.uintp(count)):
@@ -79,9 +80,15 @@ def _leverage(rows: Array, noise: float) -> Array:
                 inverse[k, j] -= share * inverse[i, j]
         for j in range(i + 1):
             inverse[i, j] /= np.sqrt(abs(G[i, i]))
+    return inverse
+
+
+@compiled(fastmath=REORDERED)
+def _leverage(rows: Array, noise: float) -> Array:
+    inverse = _inverse_factor(jit_blas.gram(rows), noise)
     whitened, scores = np.empty_like(rows), np.zeros(rows.shape[1])
     jit_blas.gemm(1.0, inverse.ravel(), False, rows, 0.0, whitened)
-    for i in range(count):
+    for i in range(len(rows)):
         for j in range(len(scores)):
             scores[j] += whitened[i, j] * whitened[i, j]
     for j in range(len(scores)):
