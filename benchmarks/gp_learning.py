@@ -52,8 +52,7 @@ def gramtree(X, y, Z):
 
     model = gt.GPRegressor(memory=os.environ.get("MEMORY")).fit(X, y)
     yield
-    mean, std = model.predict(Z, return_std=True)
-    yield mean, np.sqrt(std**2 + model.noise_)
+    yield model.predict(Z, return_std=True, with_noise=True)
 
 
 def gpboost(X, y, Z):

@@ -1,5 +1,7 @@
 """Noise, amplitude and kernel parameters of the greatest marginal likelihood."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +14,7 @@ from gramtree.kernels.classic import Matern
 from gramtree.kernels.matrix import KernelMatrix
 from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
+from gramtree.runtime.threads import serial_blas
 
 EXACT_UP_TO = 2500  # observations, for a kernel that was given
 NEIGHBOURS = 31  # so that a term's block is a whole number of vectors wide
@@ -131,10 +134,17 @@ def euclidean(X: Array, lengths: Array) -> Kernel:
     return Matern(lengths * max(np.linalg.norm((high - low) / lengths), 1.0), 0.5)
 
 
+@contextmanager
+def learning_task() -> Iterator[None]:
+    """BLAS gets one thread, since its idle ones would spin on the cores that ours need."""
+    with progress.task("Learning parameters"), serial_blas:
+        yield
+
+
 def learn(kernel: Kernel, evidence: Evidence, vary: bool) -> Learned:
     """The noise and amplitude for `kernel`, and if `vary` its parameters too."""
     vary = vary and len(kernel.parameters()) > 0
-    with progress.task("Learning parameters"):
+    with learning_task():
         objective = _objective_for(kernel, evidence)
         guess = _climbed(objective, _best_start(objective, kernel), vary)
         if vary and len(evidence.data.X) > EXACT_UP_TO and not kernel.costly:

@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from gramtree.gp.learning import EVIDENT, MOST_TERMS, Evidence, Learned, euclidean
+from gramtree.gp.learning import EVIDENT, MOST_TERMS, Evidence, Learned, euclidean, learning_task
 from gramtree.gp.materns import SMOOTHNESSES, Part, Prior, kernel_of, parts_of, together
 from gramtree.gp.objective import Guess, Objective
 from gramtree.gp.scales import distance_range, spreads
 from gramtree.kernels.base import Kernel
-from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 
 _EXACT_SEARCH, _EXACT_FINISH = 400, 1500  # observations
@@ -32,7 +31,7 @@ _APART = 8.0  # the ratio of the two scales, to start from
 
 def learn_default(evidence: Evidence, rounding: np.dtype[Any]) -> Learned:
     """The kernel and noise for inputs (n, features) that came in the type `rounding`."""
-    with progress.task("Learning parameters"):
+    with learning_task():
         return _Search(evidence, float(np.finfo(rounding).eps)).run()
 
 
