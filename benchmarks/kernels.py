@@ -3,6 +3,7 @@
 python benchmarks/kernels.py PYTHON_WITH_NEURAL_TANGENTS [float32|float64] [CASE ...]
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -50,6 +51,24 @@ print(time.perf_counter() - start)
 """
 
 
+@contextlib.contextmanager
+def neural_tangents(python, dtype):
+    """Gives a function that times the peer, and returns its answer and the file of the inputs."""
+    command = [python, Path(__file__).with_name("kernels_peer.py"), dtype]
+    with (
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+
+        def ask(network, X, batches, **options):
+            np.save(file := os.path.join(folder, "inputs.npy"), X)
+            request = {"network": to_spec(network), "inputs": file, "batches": batches}
+            print(json.dumps(request | {"kind": "nngp"} | options), file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline()), file
+
+        yield ask
+
+
 def first_calls(network, inputs):
     """Seconds from import to result in a new process: with an empty cache, and again."""
     command = [sys.executable, "-c", FIRST_CALL, json.dumps(to_spec(network)), inputs]
@@ -58,16 +77,13 @@ def first_calls(network, inputs):
         return [float(subprocess.check_output(command, env=variables)) for _ in range(2)]
 
 
-def compare(name, dtype, peer, file):
+def compare(name, dtype, peer):
     network, shape, n, batches = CASES[name]
     if shape == MNIST:
         X = mnist()[0][: 2 * n].astype(dtype)
     else:
         X = np.random.default_rng(0).standard_normal((2 * n, *shape)).astype(dtype)
-    np.save(file, X)
-    request = {"network": to_spec(network), "inputs": file, "batches": batches, "kind": "nngp"}
-    print(json.dumps(request), file=peer.stdin, flush=True)
-    theirs = json.loads(peer.stdout.readline())
+    theirs, file = peer(network, X, batches)
     seconds, values = best_time(lambda: network(X[:n], X[n:]), repeats=4)
     tangent_seconds, _ = best_time(lambda: gt.NTK(network)(X[:n], X[n:]), repeats=3)
     difference = np.abs(values[:2, :2] / theirs["values"] - 1).max()
@@ -80,14 +96,10 @@ def compare(name, dtype, peer, file):
 
 
 def main(python, dtype="float32", *names):
-    command = [python, Path(__file__).with_name("kernels_peer.py"), dtype]
     print("| Network | Pairs/s | neural-tangents | Ratio | Difference | NTK's cost | First calls |")
-    with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer,
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    with neural_tangents(python, dtype) as peer:
         for name in names or CASES:
-            compare(name, dtype, peer, os.path.join(folder, "inputs.npy"))
+            compare(name, dtype, peer)
 
 
 if __name__ == "__main__":

@@ -60,15 +60,26 @@ def measure(request):
     X = np.load(request["inputs"])
     X = X.transpose(0, 2, 3, 1) if X.ndim == 4 else X
     kernel = stax.serial(translate(request["network"]), stax.Flatten())[2]
-    jitted = jax.jit(lambda x, z: kernel(x, z, request["kind"]))
+
+    def cross(x, z):
+        return kernel(x, z, request["kind"])
+
+    def gradient(x, z):
+        """By both inputs; with `value_and_grad`, so that the value is not optimised away."""
+        return jax.value_and_grad(lambda *both: cross(*both).sum(), (0, 1))(x, z)
+
+    calls = {"cross": cross, "own": lambda x, _: cross(x, None), "gradient": gradient}
+    jitted = jax.jit(calls[request.get("call", "cross")])
     rates = []
     for batch in request["batches"]:
         x, z = jax.device_put(X[:batch]), jax.device_put(X[len(X) // 2 :][:batch])
-        values = jitted(x, z).block_until_ready()
-        for _ in range(3):
+        values = jax.block_until_ready(jitted(x, z))
+        for _ in range(request.get("repeats", 3)):
             start = time.perf_counter()
-            jitted(x, z).block_until_ready()
+            jax.block_until_ready(jitted(x, z))
             rates.append(batch**2 / (time.perf_counter() - start))
+    if request.get("call") == "gradient":
+        return {"rate": max(rates), "values": float(np.linalg.norm(np.float64(values[1][0])))}
     return {"rate": max(rates), "values": np.asarray(values)[:2, :2].tolist()}
 
 

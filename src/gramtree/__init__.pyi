@@ -16,6 +16,7 @@ from .kernels.classic import Linear as Linear
 from .kernels.classic import Matern as Matern
 from .kernels.classic import Periodic as Periodic
 from .kernels.classic import RationalQuadratic as RationalQuadratic
+from .kernels.empirical import EmpiricalNTK as EmpiricalNTK
 from .kernels.layers import GELU as GELU
 from .kernels.layers import AvgPool as AvgPool
 from .kernels.layers import Conv1d as Conv1d

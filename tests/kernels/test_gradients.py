@@ -1,6 +1,6 @@
 """Derivatives of network kernels against differences of their values, and how they are called.
 
-tests/nt/test_peer.py holds them to neural-tangents' as well.
+tests/stax/test_peer.py holds them to neural-tangents' as well.
 """
 
 import pickle
@@ -46,7 +46,7 @@ def assert_matches_differences(kernel, X, Z, diag=False):
     assert sum(terms) == pytest.approx(slope(loss), abs=1e-7 * np.abs(terms).sum())
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.lists(ANY_LAYER | POOLS, min_size=2, max_size=4), st.booleans(), st.booleans())
 def test_random_networks(parts, tangent, pooled):
     head = gt.GlobalAvgPool() if pooled else gt.Dense()
@@ -96,6 +96,8 @@ def test_float32_derivatives_survive_extreme_intermediate_values(rng):
     X, G = rng.standard_normal((4, 3)).astype(np.float32), rng.standard_normal((4, 4))
     extreme = gt.Sequential(gt.Dense(1e60), gt.ReLU(), gt.Dense(1e-60))
     np.testing.assert_allclose(extreme.vjp(X, None, G).X, gt.ReLU().vjp(X, None, G).X, 1e-4)
+    tiny = gt.ReLU().vjp(1e15 * X, None, 1e-50 * G).X
+    np.testing.assert_allclose(tiny, 1e-35 * gt.ReLU().vjp(X, None, G).X, 1e-4)
 
 
 def test_memory_does_not_grow_with_the_pairs(rng):

@@ -24,12 +24,14 @@ class _Scaled:
     Attributes:
         growth: the factor by which sums may have raised the node since it last had its true size.
         signed: whether the node can be negative.
+        biased: whether a bias keeps its variances above 0.
     """
 
     node: int
     scale: Traced
     growth: float
     signed: bool
+    biased: bool = False
 
 
 class Folding:
@@ -119,11 +121,13 @@ class Folding:
         factors = None if waiting else first, *(w / scale for w in others)
         node = self._combination(sources, factors, bias and bias / scale, trained)
         signed = any(source.signed for source in sources) or min(w.value for w in weights) < 0
-        return _Scaled(node, scale, growth if waiting else 1.0, signed)
+        return _Scaled(node, scale, growth if waiting else 1.0, signed, bool(bias and bias.value))
 
     def _activate(self, rule: Rule, source: _Scaled) -> _Scaled:
         if isinstance(rule, Rectifier):
-            rule = (BlankAwareRectifier if self._blanks else Rectifier)(source.signed)
+            rule = Rectifier(source.signed)
+            if self._blanks and not source.biased:
+                rule = BlankAwareRectifier(source.signed)
         if not rule.homogeneous:
             source = self._unscaled(source)
         node = self._add(Activate(self._nodes[source.node].shape, (source.node,), rule))

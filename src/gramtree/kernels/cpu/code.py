@@ -9,7 +9,7 @@ import numpy as np
 from gramtree.kernels.cpu import routines
 from gramtree.kernels.cpu.compiler import library, vector_bytes
 from gramtree.kernels.cpu.lanes import caller, lane_count
-from gramtree.kernels.cpu.pointwise import REVERSE_SPACES
+from gramtree.kernels.cpu.pointwise import REVERSE_SPACES, Form
 from gramtree.kernels.lowering.reverse import Wanted
 from gramtree.kernels.lowering.schedule import Schedule
 from gramtree.kernels.plan import Plan
@@ -25,7 +25,8 @@ _POOLED_BYTES = 20 << 20  # and all their working memory
 class Code:
     """The code for x against z, or with `own` for each z against itself; see `Schedule`.
 
-    Records are (groups, vectors, lanes), with one image in each lane.
+    Records are (groups, vectors, lanes), with one image in each lane. A reverse pass of x
+    against z takes those of x with the last two axes swapped.
 
     Attributes:
         batch: how many x images it takes together.
@@ -47,13 +48,13 @@ class Code:
         self.record_shape = layout.record_size // vector_bytes(), lanes
         planes = layout.work_size - layout.pooled_size
         cached = _BATCH_BYTES[64 if layout.pooled_size else vector_bytes()] // (planes + 1)
+        if wanted:  # a tape overflows the cache in any case, and more images share z's records
+            cached = max(cached, 4)
         fitting = max(min(cached, _POOLED_BYTES // (layout.work_size + 1)), 1)
         self.batch = 1 if own else min(2 ** int(math.log2(fitting)), lanes)
-        import os
-
-        if wanted and not own and "BATCH" in os.environ:
-            self.batch = int(os.environ["BATCH"])
-        description = list(schedule.routines), dtype, 1 + tangent, self.batch
+        self._apart = wanted is not None and not own
+        x_pitch = layout.record_size // lanes if self._apart else dtype.itemsize
+        description = list(schedule.routines), Form(dtype, 1 + tangent, self.batch, x_pitch)
         address = library(description, lambda: routines.source(*description))
         self._driver = caller(address("driver"), routines.DRIVER_POINTERS, routines.DRIVER_INTEGERS)
         addresses = np.array([address(f"routine{i}") for i in schedule.routines.values()], np.int64)
@@ -84,8 +85,11 @@ class Code:
 
     def _require_sizes(self, arrays: Mapping[str, Array], rows: slice) -> None:
         lanes, groups = self.record_shape[1], {side: len(arrays[side]) for side in "xz"}
-        shapes = {side: (count, *self.record_shape) for side, count in groups.items()}
-        shapes |= {"result": (rows.stop - rows.start, groups["z"] * lanes)}  # type: ignore[dict-item]
+        shapes = {
+            "x": (groups["x"], *self.record_shape[:: -1 if self._apart else 1]),
+            "z": (groups["z"], *self.record_shape),
+            "result": (rows.stop - rows.start, groups["z"] * lanes),
+        }
         for name in ("x", "z", "result", *self._spaces):
             array, wide = arrays[name], name == "dweights"
             shape = (len(self.weights), lanes) if wide else shapes[REVERSE_SPACES.get(name, name)]

@@ -1,7 +1,10 @@
 """The reverse pass of a program, over blocks of inputs on all threads."""
 
 import functools
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +16,8 @@ from gramtree.runtime import progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.devices import aligned
 from gramtree.runtime.threads import parallel_map, spans, thread_count
+
+_TURN = 32  # jobs of about 10 ms that a thread does before Ctrl-C can come through
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,18 @@ class _Inputs:
 
 @dataclass(frozen=True)
 class _Side:
-    """A panel of inputs, the derivatives by them if wanted, and each thread's by their records."""
+    """A panel of inputs, and the derivatives by them if wanted.
+
+    Attributes:
+        records: the panel's, as the reverse pass takes them; for x, with the images `apart`.
+        sums: each thread's derivatives by those.
+    """
 
     inputs: Array
     panel: Panel
     gradient: Array | None
+    apart: bool
+    records: Array
     sums: Array
 
 
@@ -65,9 +77,14 @@ class Pullback:
         inputs = self._wanted.x or self._wanted.z
         self._own = _code(program, True, Wanted(inputs, inputs, wanted.weights))
         self._weights = np.zeros((self._threads, len(self._own.weights), program.lanes))
+        # The cotangent is brought near 1, so that its own size makes nothing underflow.
+        largest = max(float(cotangent.max(initial=0)), -float(cotangent.min(initial=0)))
+        self._scale = np.float64(2.0 ** -int(np.clip(math.frexp(largest)[1], -1000, 1000)))
         if inputs or wanted.weights:
             with np.errstate(over="ignore", invalid="ignore"):  # it shows in `finite`
                 self._sweep(x, z, cotangent)
+                for found in self._results:
+                    found /= self._scale
 
     @property
     def of_weights(self) -> dict[int, Array]:
@@ -77,8 +94,11 @@ class Pullback:
 
     @property
     def finite(self) -> bool:
-        found = self.of_x, self.of_z, self._weights
-        return all(np.isfinite(values).all() for values in found if values is not None)
+        return all(np.isfinite(found).all() for found in self._results)
+
+    @property
+    def _results(self) -> list[Array]:
+        return [found for found in (self.of_x, self.of_z, self._weights) if found is not None]
 
     def _suits_lanes(self, side: _Inputs) -> tuple[int, bool]:
         """Lanes should be full, and hold the wanted side, which then needs no sums across them."""
@@ -88,38 +108,45 @@ class Pullback:
         panel, nothing = self._program.panel // 2, np.zeros(0)
         with progress.task("Kernel derivatives", cotangent.size) as advance:
             for rows in spans(len(left.values), panel):
-                x = self._side(left, rows)
+                x = self._side(left, rows, apart=True)
                 if cotangent.ndim == 1:
                     self._finish(x, cotangent[rows])
                     continue
                 given, width = cotangent[rows], len(right.values)
                 if left is right:  # k(x, z) stands for k(z, x) too
                     given, width = np.add(given, cotangent[:, rows].T, dtype=float), rows.start
-                    self._pairs(x, x, np.tril(given[:, rows], -1), advance)
+                    z = self._laid_out(x.inputs, x.panel, x.gradient, apart=False)
+                    self._pairs(x, z, np.tril(given[:, rows], -1), advance)
+                    x.sums[...] += z.sums.mT
                 for cols in spans(width, panel):
-                    self._pairs(x, z := self._side(right, cols), given[:, cols], advance)
+                    self._pairs(
+                        x, z := self._side(right, cols, apart=False), given[:, cols], advance
+                    )
                     self._finish(z, nothing)
                 self._finish(x, cotangent.diagonal()[rows] if left is right else nothing)
 
-    def _side(self, inputs: _Inputs, span: slice) -> _Side:
+    def _side(self, inputs: _Inputs, span: slice, apart: bool) -> _Side:
         panel = self._program.prepare(inputs.values[span])
         inputs.diagonal[span] = panel.diagonal
         gradient = None if inputs.gradient is None else inputs.gradient[span]
-        sums = aligned((self._threads, *panel.records.shape), panel.records.dtype)
-        return _Side(inputs.values[span], panel, gradient, sums)
+        return self._laid_out(inputs.values[span], panel, gradient, apart)
+
+    def _laid_out(self, values: Array, panel: Panel, gradient: Array | None, apart: bool) -> _Side:
+        records = np.ascontiguousarray(panel.records.mT) if apart else panel.records
+        sums = aligned((self._threads, *records.shape), records.dtype)
+        return _Side(values, panel, gradient, apart, records, sums)
 
     def _pairs(self, x: _Side, z: _Side, cotangent: Array, advance: progress.Advance) -> None:
         program, code = self._program, _code(self._program, False, self._wanted)
         of_dots = np.zeros(cotangent.shape if program.plan.flat else (0, 0), program.dtype)
 
-        def pull(job: tuple[int, Tile]) -> None:
-            thread, tile = job
+        def pull(thread: int, tile: Tile) -> None:
             groups, given = program.groups(tile[1]), cotangent[tile]
             result = program.blank(x.panel, z.panel, tile)
             padded, dots = np.zeros((2, *result.shape), result.dtype)
-            padded[:, : given.shape[1]] = given
+            padded[:, : given.shape[1]] = given * self._scale
             sums = {"dx": x.sums[thread], "dz": z.sums[thread, groups], "dresult": dots}
-            records = x.panel.records, tile[0], z.panel.records[groups]
+            records = x.records, tile[0], z.records[groups]
             code.run(*records, result, cotangent=padded, dweights=self._weights[thread], **sums)
             if program.plan.flat:
                 of_dots[tile] = dots[:, : given.shape[1]]
@@ -127,8 +154,7 @@ class Pullback:
 
         share = min(-(-len(cotangent) // self._threads), 256)
         tiles = program.tiles(code, x.panel, z.panel, share)
-        for turn in spans(len(tiles), self._threads):
-            parallel_map(pull, enumerate(tiles[turn]))
+        self._share_out(pull, tiles, [cotangent[tile].size for tile in tiles])
         for side, other, matrix in (x, z, of_dots), (z, x, of_dots.T):
             if program.plan.flat and side.gradient is not None:
                 vectors = other.inputs.reshape(len(other.inputs), -1).astype(
@@ -143,12 +169,12 @@ class Pullback:
         program, records = self._program, side.panel.records
         squares = side.panel.inputs[1]
         cotangent, of_squares = np.zeros((2, *squares.shape), squares.dtype)
-        cotangent[0, : len(of_diagonal)] = of_diagonal
+        cotangent[0, : len(of_diagonal)] = of_diagonal * self._scale
 
-        def pull(job: tuple[int, slice]) -> None:
-            thread, groups = job
+        def pull(thread: int, groups: slice) -> None:
             images = slice(groups.start * program.lanes, groups.stop * program.lanes)
             sums, own = side.sums[:, groups].sum(axis=0), records[groups]
+            sums = np.ascontiguousarray(sums.mT) if side.apart else sums
             arrays = {"cotangent": cotangent[:, images], "dresult": of_squares[:, images]}
             arrays |= {"dx": sums, "dz": sums, "dweights": self._weights[thread]}
             self._own.run(own, slice(0, 1), own, squares[:, images], **arrays)
@@ -163,5 +189,19 @@ class Pullback:
                 gradient += pixels.reshape(-1, *gradient.shape[1:])[: len(gradient)]
 
         jobs = spans(len(records), program.groups_at_once(self._own))
-        for turn in spans(len(jobs), self._threads):
-            parallel_map(pull, enumerate(jobs[turn]))
+        self._share_out(pull, jobs, [job.stop - job.start for job in jobs])
+
+    def _share_out(self, do: Callable[[int, Any], None], jobs: list[Any], sizes: list[int]) -> None:
+        """do(thread, job) for each job. Which thread takes a job does not depend on timing."""
+
+        def work(share: tuple[int, list[Any]]) -> None:
+            for job in share[1]:
+                do(share[0], job)
+
+        loads = [0] * self._threads
+        for turn in spans(len(jobs), _TURN * self._threads):
+            shares: list[list[Any]] = [[] for _ in loads]
+            for job, size in zip(jobs[turn], sizes[turn], strict=True):
+                shares[thread := loads.index(min(loads))].append(job)
+                loads[thread] += size
+            parallel_map(work, enumerate(shares))

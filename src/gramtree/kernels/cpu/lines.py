@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from gramtree.kernels.cpu.compiler import vector_bytes
 from gramtree.kernels.cpu.lanes import Function, Integer, Lanes
-from gramtree.kernels.cpu.pointwise import Pointwise, State, long_total, repeat, views_of
+from gramtree.kernels.cpu.pointwise import Form, Pointwise, State, long_total, repeat, views_of
 from gramtree.kernels.lowering import steps
 from gramtree.kernels.plan import Span
 from gramtree.runtime.devices import LINE
@@ -14,18 +14,18 @@ from gramtree.runtime.devices import LINE
 Position = tuple[str, ...]  # the vectors of one position: the kernel, and perhaps the tangent
 
 
-def write_line(f: Function, line: steps.Line, parts: int, batch: int) -> None:
-    """Write the body of a routine for states of `parts` vectors and up to `batch` x images."""
+def write_line(f: Function, line: steps.Line, form: Form) -> None:
+    """Write the body of a routine."""
     if line.loops is None:
-        _Unrolled(f, line, parts).write(batch)
+        _Unrolled(f, line, form).write(form.batch)
     else:
-        _Looped(f, line, parts).write(line.loops)
+        _Looped(f, line, form).write(line.loops)
 
 
 class _Writer:
-    def __init__(self, f: Function, line: steps.Line, parts: int) -> None:
-        self.f, self.line, self.parts = f, line, parts
-        self.pointwise = Pointwise(f, line.mode, parts)
+    def __init__(self, f: Function, line: steps.Line, form: Form) -> None:
+        self.f, self.line, self.parts = f, line, form.parts
+        self.pointwise = Pointwise(f, line.mode, form)
         self.together = vector_bytes() // 16  # positions; wide processors have twice the registers
 
     @contextmanager
@@ -66,7 +66,7 @@ class _Unrolled(_Writer):
         pointers = []
         for step in self.line.steps if self.line.mode == "cross" else ():
             for view in views_of(step):
-                if view.space in ("x", "z", "dx", "dz") and view.along <= view.across:
+                if view.space in ("x", "z", "dz") and view.along <= view.across:
                     share = -(-step.length * view.along // (LINE * batch)) * LINE
                     start = self.f.at(self.pointwise.starts[view], (1, view.across), (image, share))
                     pointers += [self.f.at(start, (1, i)) for i in range(0, share, LINE)]

@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from gramtree.kernels import derivatives
 from gramtree.kernels.cpu.compiler import vector_bytes
@@ -46,11 +49,27 @@ def long_total(f: Function, count: Integer, term: Callable[[Integer], Lanes], wi
     return f.total(f.integer("sdiv", f.integer("add", count, _RUN - 1), _RUN), run, width)
 
 
+@dataclass(frozen=True)
+class Form:
+    """What all routines of a module share.
+
+    Attributes:
+        parts: the vectors of a state.
+        batch: how many x images the driver will be asked to take together.
+        x_pitch: the bytes between the x images of a group: a scalar's, unless they lie apart.
+    """
+
+    dtype: np.dtype[Any]
+    parts: int
+    batch: int
+    x_pitch: int
+
+
 class Pointwise:
     """Writes steps at positions counted from `starts`, which has a pointer for each view."""
 
-    def __init__(self, f: Function, mode: steps.Mode, parts: int) -> None:
-        self.f, self.mode, self.parts = f, mode, parts
+    def __init__(self, f: Function, mode: steps.Mode, form: Form) -> None:
+        self.f, self.mode, self.parts, self._x_pitch = f, mode, form.parts, form.x_pitch
         self.starts: dict[steps.View, str] = {}
 
     def origin(self, view: steps.View) -> tuple[str, Integer]:
@@ -59,7 +78,7 @@ class Pointwise:
         if self.mode != "cross":
             space = {"x": "z", "dx": "dz"}.get(space, space)
         base = REVERSE_SPACES.get(space, space)
-        pitches: dict[str, Integer] = {"x": f.dtype.itemsize, "z": 0, "weights": 0}
+        pitches: dict[str, Integer] = {"x": self._x_pitch, "z": 0, "weights": 0}
         pitches["result"] = "%result_pitch"
         start = f"%{base}" if base in pitches else "%work"
         if base != space:
@@ -154,6 +173,8 @@ class Pointwise:
     def _size(self, view: steps.View) -> int:
         wide = 8 * self.f.lanes
         sizes = {"wide": wide, "dweights": wide, "weights": self.f.dtype.itemsize}
+        if self._x_pitch != self.f.dtype.itemsize:
+            sizes |= dict.fromkeys(["x", "dx"], self.f.dtype.itemsize)
         return sizes.get(view.space, vector_bytes())
 
     def _pointers(self, view: steps.View, at: range, part: Integer) -> list[str]:

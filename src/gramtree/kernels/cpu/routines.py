@@ -2,14 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from gramtree.kernels.cpu.compiler import vector_bytes
 from gramtree.kernels.cpu.lanes import Function, Integer, Lanes, module
 from gramtree.kernels.cpu.lines import write_line
-from gramtree.kernels.cpu.pointwise import long_total, repeat
+from gramtree.kernels.cpu.pointwise import Form, long_total, repeat
 from gramtree.kernels.lowering import steps
 
 _POINTERS = "call work x z result weights reverse"
@@ -18,30 +15,27 @@ DRIVER_POINTERS = "calls work x z result weights reverse"
 DRIVER_INTEGERS = "count call_bytes first last batch groups record_bytes work_bytes result_pitch"
 
 
-def source(routines: Sequence[steps.Routine], dtype: np.dtype[Any], parts: int, batch: int) -> str:
-    """A module of `driver` and `routine0`, `routine1`, …, for states of `parts` vectors.
-
-    `batch` is how many x images the driver will be asked to take together.
-    """
-    functions = [_driver(dtype)]
+def source(routines: Sequence[steps.Routine], form: Form) -> str:
+    """A module of `driver` and `routine0`, `routine1`, …."""
+    functions = [_driver(form)]
     for number, routine in enumerate(routines):
-        f = Function(f"routine{number}", _POINTERS, _INTEGERS, dtype)
+        f = Function(f"routine{number}", _POINTERS, _INTEGERS, form.dtype)
         if isinstance(routine, steps.Line):
-            write_line(f, routine, parts, batch)
+            write_line(f, routine, form)
         elif isinstance(routine, steps.Gather):
-            _gather(f, routine, parts)
+            _gather(f, routine, form.parts)
         else:
             _clear(f)
         functions.append(f)
     return module(functions)
 
 
-def _driver(dtype: np.dtype[Any]) -> Function:
+def _driver(form: Form) -> Function:
     """Makes every call for each batch of x in range(first, last) and each group of z."""
-    f = Function("driver", DRIVER_POINTERS, DRIVER_INTEGERS, dtype)
+    f = Function("driver", DRIVER_POINTERS, DRIVER_INTEGERS, form.dtype)
     with f.loop("%last", "%first", "%batch") as image:
         group, lane = f.integer("sdiv", image, f.lanes), f.integer("srem", image, f.lanes)
-        x = f.at("%x", (group, "%record_bytes"), (lane, dtype.itemsize))
+        x = f.at("%x", (group, "%record_bytes"), (lane, form.x_pitch))
         images = f.smaller("%batch", f.integer("sub", "%last", image))
         row = f.at("%result", (f.integer("sub", image, "%first"), "%result_pitch"))
         with f.loop("%groups") as other:

@@ -67,14 +67,15 @@ class Pooled:
 class Layout:
     """Hands out the working memory of one x image, and the record of one group of images.
 
-    A group has `lanes` images. Where a `team` of threads shares each plane, tables lie row by row
-    and pooled covariances in a memory of their own.
+    A group has `lanes` images. If x images lie `apart`, each has a record of its own, in which a
+    scalar stands for each vector. A few images then fill whole cache lines.
     """
 
     def __init__(
-        self, plan: Plan, dtype: np.dtype[Any], parts: int, lanes: int, team: bool
+        self, plan: Plan, dtype: np.dtype[Any], parts: int, lanes: int, apart: bool
     ) -> None:
-        self.itemsize, self.vector, self.team = dtype.itemsize, lanes * dtype.itemsize, team
+        self.itemsize, self.vector = dtype.itemsize, lanes * dtype.itemsize
+        self._x_scale = lanes if apart else 1
         self._position_size = {False: parts * self.vector, True: parts * 8 * lanes}
         height, width = (max(node.shape[axis] for node in plan.nodes) for axis in (0, 1))
         # An odd pitch spreads a column over the sets of the cache.
@@ -83,7 +84,7 @@ class Layout:
         self._free_planes: list[Grid] = []
         self._tables: dict[int, Grid] = {}
         self.work_size = 0
-        self.pooled_size = 0  # without a team, a part of work_size
+        self.pooled_size = 0  # a part of work_size
         self.buffer_size = 0  # before the working memory of the first image
         self.record_size = 0
         self.pixels = self._in_record(plan.nodes[0].shape, 0 if plan.flat else plan.channels, 1)
@@ -91,8 +92,13 @@ class Layout:
     def table(self, index: int, node: Activate, axis: int) -> Grid:
         """An activation's statistics, contiguous along the axis of the first pass to ask."""
         if index not in self._tables:
-            self._tables[index] = self._in_record(node.shape, node.rule.width, self.team or axis)
+            self._tables[index] = self._in_record(node.shape, node.rule.width, axis)
         return self._tables[index]
+
+    def of_x(self, grid: Grid) -> Grid:
+        """Where a part of a group's record lies for an x image."""
+        start, down, across = (size // self._x_scale for size in (grid.start, *grid.strides))
+        return Grid(start, (down, across))
 
     def take_plane(self) -> Grid:
         """The plane released last if there is one, so that a pass tends to work in place."""
@@ -108,9 +114,8 @@ class Layout:
         wide = max(span.size for span in pool.spans) > SMALL_POOL
         pitch = (cols | 1) * self._position_size[wide]
         size = -(-rows * pitch // 8) * 8
-        start = self.pooled_size if self.team else self._in_work(size)
+        start = self._in_work(size)
         self.pooled_size += size
-        _require_room(self.pooled_size)
         grid = Grid(start, (pitch, self._position_size[wide]))
         return Pooled(grid, size, wide, pool.shape, displacements)
 

@@ -15,12 +15,14 @@ from gramtree.kernels.lowering.sweep import Call, Sweep, lengths, on_axis
 from gramtree.kernels.plan import Plan, Pool
 from gramtree.runtime.checks import Array
 
+_UNROLLED_PER_LINE = 250  # in a reverse pass; enough for pooled images of 32×32
+
 
 class Schedule:
     """The calls for x against z, or with `own` for each z against itself.
 
     With `wanted` they are those of the reverse pass, for which the records must be complete.
-    `lanes` and `team` describe the device, as in `Layout`.
+    There x images lie apart, as in `Layout`.
 
     Attributes:
         routines: each distinct routine and its number. They do not depend on the layers' weights.
@@ -35,11 +37,10 @@ class Schedule:
         parts: int,
         own: bool,
         lanes: int,
-        team: bool = False,
         wanted: Wanted | None = None,
     ) -> None:
         self.plan, self.own, self.dtype = plan, own, dtype
-        self.layout = Layout(plan, dtype, parts, lanes, team)
+        self.layout = Layout(plan, dtype, parts, lanes, apart=wanted is not None and not own)
         self.segments = Segments(plan, self.layout)
         self.routines: dict[steps.Routine, int] = {}
         self.cost = 0
@@ -91,7 +92,10 @@ class Schedule:
                 vectors = rows * segment.plane.strides[0] // self.layout.vector
                 calls.append([self.number(steps.Clear()), vectors, segment.plane.start])
                 calls += self._gather(segment, distance)
-            calls += self._calls([pruned(each.back, set()) for each in both], record=True)
+            back = [pruned(each.back, set()) for each in both]
+            for sweep in back:
+                sweep.looped |= not sweep.unrolls(0 if self.own else _UNROLLED_PER_LINE)
+            calls += self._calls(back, record=True)
             backward.append(_table(segment, calls, order=-1))
         return forward + backward
 

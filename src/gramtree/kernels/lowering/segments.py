@@ -17,6 +17,7 @@ from gramtree.kernels.plan import Activate, Combine, Input, Plan, Pool, Span, St
 from gramtree.runtime.checks import Array
 
 MAX_DISPLACEMENTS = 255**2  # those of an image of 128×128 that is pooled whole
+_UNROLLED_PER_LINE = 500  # enough for the largest pooled images
 _RESULT = Grid(0, (0, 0))
 
 
@@ -116,8 +117,7 @@ class _Pass:
             load = steps.Load(0, (), view("work", planes[source]), source.has_tangent)
             self._add(source, load, memory=source, last=not waiting[source])
         spent = [planes.pop(source) for source in self.places if not waiting[source]]
-        if not layout.team:  # a team's threads would overwrite what their neighbours still need
-            layout.release_planes(spent)
+        layout.release_planes(spent)
         for value in self.values:
             self._compute(value)
             store = functools.partial(steps.Store, 0, (self.places[value],))
@@ -127,8 +127,7 @@ class _Pass:
                 planes[value] = layout.take_plane()
                 tangent = value.has_tangent or not value.users
                 self._add(value, store(view("work", planes[value]), tangent), memory=value)
-        if layout.team:
-            layout.release_planes(spent)
+        self.made.looped = not self.made.unrolls(_UNROLLED_PER_LINE)
         return self.made
 
     def _compute(self, value: Value) -> None:
@@ -192,5 +191,6 @@ class _Pass:
     def _sides(self, value: Value, grid: Grid) -> tuple[steps.View, steps.View]:
         """The positions p of x and p + δ of z."""
         shifts = self._shifts(value)
-        x = self.made.view("x", grid, [np.maximum(0, -shift) for shift in shifts])
+        of_x = self.segments.layout.of_x(grid)
+        x = self.made.view("x", of_x, [np.maximum(0, -shift) for shift in shifts])
         return x, self.made.view("z", grid, [np.maximum(0, shift) for shift in shifts])

@@ -166,12 +166,6 @@ class Gather:
     window: tuple[int, int] | None  # a small window's size, compiled in
     reverse: bool
 
-    @property
-    def stride(self) -> int:
-        if self.strides[0] != self.strides[1]:
-            raise NotImplementedError("On a GPU, a pool needs the same stride on both axes")
-        return self.strides[0]
-
 
 @dataclass(frozen=True)
 class Clear:

@@ -14,10 +14,8 @@ from gramtree.runtime.checks import Array
 
 Displacements = tuple[Array, Array]
 Call = list[Any]  # a routine's number and its arguments, each broadcast over displacements
-# Unrolled code is the faster, but there is one routine for each length, and its time to compile
-# grows faster than that length.
-LONGEST_UNROLLED = 256
-_MOST_LENGTHS = 128
+LONGEST_UNROLLED = 256  # the time to compile a line grows faster than its length
+_ALWAYS_UNROLLED = 1000  # steps × positions
 
 
 @dataclass(frozen=True)
@@ -45,10 +43,15 @@ def lengths(extent: Extent, shifts: Array) -> Array:
 
 
 class Sweep:
-    """Steps along `axis`, for as many lines as the extent `across` has."""
+    """Steps along `axis`, for as many lines as the extent `across` has.
+
+    Unrolled code is the faster, but needs a routine for each length. `looped` code needs one.
+    The two round differently, so all sweeps that compute the same values must choose alike.
+    """
 
     def __init__(self, axis: int, across: Extent, shifts: Displacements) -> None:
         self.axis, self.across, self.shifts = axis, across, shifts
+        self.looped = False
         self.offsets: list[Any] = []
         self.entries: list[Entry] = []
 
@@ -82,6 +85,13 @@ class Sweep:
         along = (lengths(entry.extent, self.shifts[self.axis]).sum() for entry in self.entries)
         return int(lines.sum() * sum(along)) // 4
 
+    def unrolls(self, per_line: int) -> bool:
+        """Whether its code would have no more steps × positions than this for each line."""
+        shifts = np.unique(np.abs(self.shifts[self.axis]))
+        sizes = np.array([lengths(entry.extent, shifts) for entry in self.entries])
+        allowed = max(per_line * self.across[0], _ALWAYS_UNROLLED)
+        return bool(sizes.max(initial=0) <= LONGEST_UNROLLED and sizes.sum() <= allowed)
+
     def call(
         self, number: Callable[[steps.Routine], int], layout: Layout, modes: Sequence[steps.Mode]
     ) -> Call:
@@ -89,8 +99,7 @@ class Sweep:
         shifts, offsets, loops = self.shifts[self.axis], list(self.offsets), None
         extents = list(dict.fromkeys(entry.extent for entry in self.entries))
         sizes = np.transpose([lengths(extent, shifts) for extent in extents])
-        long = sizes.max() > LONGEST_UNROLLED or len(set(np.abs(shifts))) > _MOST_LENGTHS
-        if long and not layout.team:
+        if self.looped:
             offsets += [on_axis(column, self.axis) for column in sizes.T]
             sizes = np.array([len(self.offsets) + 1 + np.arange(len(extents))])
             loops = self._loops(layout)

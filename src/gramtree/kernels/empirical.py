@@ -1,0 +1,54 @@
+"""The tangent kernel of a finite torch network."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gramtree.kernels.base import Kernel
+from gramtree.runtime.checks import Array, require_finite
+from gramtree.runtime.devices import moved, namespace
+
+
+class EmpiricalNTK(Kernel):
+    """⟨∇f(x), ∇f(z)⟩ over a torch module's trainable parameters, as the mean over its outputs f.
+
+    The kernel keeps a copy of the module in evaluation mode, so later training does not change it.
+    It computes where the module lies, in the precision of the inputs.
+
+    Args:
+        module: takes a batch of inputs and returns one tensor; `torch.vmap` must be able to run it.
+
+    Raises:
+        TypeError: if `module` is not a torch module.
+        ValueError: if it has no trainable parameters, or lazy ones that it has not made yet.
+
+    Example:
+        >>> module = torch.nn.Linear(3, 1, bias=False)  # doctest: +SKIP
+        >>> EmpiricalNTK(module)(np.ones((1, 3)))  # doctest: +SKIP
+        array([[3.]])
+    """
+
+    _COSTLY = True
+
+    def __init__(self, module: Any) -> None:
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(module, torch.nn.Module):
+            raise TypeError(
+                f"EmpiricalNTK takes a torch module, not {module!r}; for gramtree's layers use NTK"
+            )
+        from gramtree.kernels.jacobians import Jacobians
+
+        self._jacobians, self._name = Jacobians(module), type(module).__name__
+
+    def __repr__(self) -> str:
+        return f"EmpiricalNTK({self._name}(…))"
+
+    @property
+    def storable(self) -> bool:
+        return False
+
+    def _unfused_block(self, X: Array, Z: Array | None, dtype: np.dtype[Any]) -> Array:
+        values = self._jacobians.products(moved(X), None if Z is None else moved(Z), dtype)
+        require_finite("The module's tangent kernel", values)
+        return moved(values, namespace(X))
