@@ -54,8 +54,14 @@ def test_the_error_is_not_a_hundred_times_below_tol(rng):
         assert tol / 100 < error_of(gt.compress(A, tol), A, rng) <= tol
 
 
-def test_a_smooth_kernel_keeps_the_form_that_factorises_fastest(rng):
-    assert not has_near_field(gt.compress(gt.KernelMatrix(gt.Gaussian(0.3), rng.random((8000, 3)))))
+@pytest.mark.parametrize(
+    ("kernel", "near_field"),
+    [(gt.Gaussian(0.3), False), (gt.Matern(0.3), False), (gt.Matern(0.02), True)],
+    ids=repr,
+)
+def test_a_long_length_scale_keeps_the_form_that_factorises_fastest(kernel, near_field, rng):
+    H = gt.compress(gt.KernelMatrix(kernel, rng.random((10_000, 3))))
+    assert has_near_field(H) == near_field
 
 
 @pytest.mark.parametrize(("lengthscale", "at_the_leaves"), [(1.0, True), (12.0, False)])

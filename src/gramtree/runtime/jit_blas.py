@@ -14,9 +14,10 @@ from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import compiled
 from gramtree.runtime.microkernel import AVAILABLE, COLUMNS, ROWS, tile
 
+PLAIN, TRANSPOSED = np.False_, np.True_  # Numba would compile anew for each of Python's two
 NARROW = 128  # columns up to which BLAS would spend much of its time on packing
 
-_PLAIN, _TRANSPOSED, _LOWER, _UPPER, _RIGHT = (np.uint8(ord(letter)) for letter in "NTLUR")
+_N, _T, _L, _U, _R = (np.uint8(ord(letter)) for letter in "NTLUR")
 
 
 def _routine(name: str, library: str = "blas") -> Any:
@@ -56,7 +57,7 @@ def gemm(alpha: float, a: Array, transposed: bool, B: Array, beta: float, C: Arr
         return
     pitch, one = (m if transposed else k), np.int32(1)
     if n == 1:
-        flag, height = (_PLAIN, k) if transposed else (_TRANSPOSED, m)
+        flag, height = (_N, k) if transposed else (_T, m)
         _dgemv((flag, pitch, height, alpha, a, pitch, B, one, beta, C, one))
         return
     tiled = n // COLUMNS * COLUMNS if AVAILABLE and n <= NARROW else 0
@@ -80,16 +81,16 @@ def gemm(alpha: float, a: Array, transposed: bool, B: Array, beta: float, C: Arr
                 step,
             )
     if tiled < n:
-        flag, rest = _TRANSPOSED if transposed else _PLAIN, np.int32(n - tiled)
-        _dgemm((_PLAIN, flag, rest, m, k, alpha, B[0, tiled:], n, a, pitch, beta, C[0, tiled:], n))
+        flag, rest = _T if transposed else _N, np.int32(n - tiled)
+        _dgemm((_N, flag, rest, m, k, alpha, B[0, tiled:], n, a, pitch, beta, C[0, tiled:], n))
 
 
 @compiled
 def divide_lower(L: Array, transposed: bool, B: Array) -> None:
     """B ← L⁻¹·B, or L⁻ᵀ·B, for the lower triangle L. Both are in C order."""
-    m, k, flag = np.int32(len(B)), np.int32(B.shape[1]), _TRANSPOSED if transposed else _PLAIN
+    m, k, flag = np.int32(len(B)), np.int32(B.shape[1]), _T if transposed else _N
     if B.size:
-        _dtrsm((_RIGHT, _UPPER, flag, _PLAIN, k, m, 1.0, L, m, B, k))
+        _dtrsm((_R, _U, flag, _N, k, m, 1.0, L, m, B, k))
 
 
 @compiled
@@ -97,7 +98,7 @@ def gram(A: Array) -> Array:
     """The upper triangle of A·Aᵀ, for an A in C order that is not empty. The rest is not set."""
     m, k = np.int32(len(A)), np.int32(A.shape[1])
     G = np.empty((len(A), len(A)))
-    _dsyrk((_LOWER, _TRANSPOSED, m, k, 1.0, A, k, 0.0, G, m))
+    _dsyrk((_L, _T, m, k, 1.0, A, k, 0.0, G, m))
     return G
 
 
@@ -108,7 +109,7 @@ def pivoted_cholesky(G: Array, floor: float) -> tuple[Array, int]:
     Also returns how many rows of U there are: one for each pivot above `floor`.
     """
     m, order, rank = np.int32(len(G)), np.empty(len(G), np.int32), np.zeros(2, np.int32)
-    _dpstrf((_LOWER, m, G, m, order, rank, floor, np.empty(2 * len(G)), rank[1:]))
+    _dpstrf((_L, m, G, m, order, rank, floor, np.empty(2 * len(G)), rank[1:]))
     for k in range(len(G)):
         order[k] -= 1
     return order, rank[0]
@@ -118,4 +119,4 @@ def pivoted_cholesky(G: Array, floor: float) -> tuple[Array, int]:
 def divide_upper(U: Array, count: int) -> None:
     """U[:count, count:] ← U[:count, :count]⁻¹·U[:count, count:], for a square upper triangle."""
     m, k = np.int32(len(U)), np.int32(count)
-    _dtrsm((_RIGHT, _LOWER, _PLAIN, _PLAIN, np.int32(m - k), k, 1.0, U, m, U[0, count:], m))
+    _dtrsm((_R, _L, _N, _N, np.int32(m - k), k, 1.0, U, m, U[0, count:], m))

@@ -8,14 +8,17 @@ A compression may start weak and turn strong at any level.
 
 from typing import NamedTuple
 
+import numpy as np
 from scipy import sparse
 
 from gramtree.hierarchy.gofmm.blocks import Groups
 
 LEAST_GROWTH = 1.2  # of ranks from a level to the next; below it, turning later is cheaper
+BOUNDARY_GROWTH = 1.45  # what faster growth slows to, once only a node's boundary counts
 MOST_NEAR = 0.15  # the share of all pairs of nodes that a near field may hold
 TOP_NODES = 4  # ranks grow no further above so few nodes, whose boundaries are mostly the domain's
 ENTRY_SECONDS = 8e-9  # to evaluate, test and keep an entry
+SHORT_REACH, LONG_REACH = 0.004, 0.03  # shares of the rows with which a row is correlated
 
 
 class Cost(NamedTuple):
@@ -28,6 +31,16 @@ class Cost(NamedTuple):
     @property
     def nbytes(self) -> float:
         return 8 * (self.entries + self.work_space)
+
+
+def margin(reach: float) -> tuple[float, float]:
+    """How many times, and how many seconds, a near field must save if a factor may follow.
+
+    It makes a factor ten to fifty times slower. Kernels of long reach are the ones that are usually
+    factorised, and their ranks grow slowly with n, so they need the wider margin.
+    """
+    length = float(np.interp(reach, [SHORT_REACH, LONG_REACH], [0, 1]))
+    return 2 + 3 * length, 1 + 4 * length
 
 
 def level_seconds(nodes: int, rows: float) -> float:
@@ -60,6 +73,7 @@ def weak_cost(candidates: Groups, rank: float, growth: float) -> Cost:
     rows = [candidates.sizes.mean()]
     while len(candidates) >> len(rows) > 1:
         rows.append(2 * rank)
+        growth = min(growth, (growth + BOUNDARY_GROWTH) / 2)
         rank *= growth if len(candidates) >> len(rows) >= TOP_NODES else 1
     return weak_levels(len(candidates), rows)
 

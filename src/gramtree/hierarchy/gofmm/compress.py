@@ -11,6 +11,7 @@ import numpy as np
 from gramtree.errors import AccuracyWarning
 from gramtree.hierarchy.distances import Metric
 from gramtree.hierarchy.factors.lowrank import LowRank, low_rank
+from gramtree.hierarchy.gofmm.admissibility import margin
 from gramtree.hierarchy.gofmm.compressed import CompressedMatrix
 from gramtree.hierarchy.gofmm.construction import AIM, READ_WHOLE, Gofmm, Request
 from gramtree.hierarchy.gofmm.estimate import Estimate, estimate
@@ -85,7 +86,7 @@ def compress(
         seed=seed,
         memory=memory,
     )
-    request = Request(tol, max_rank or compressor.matrix.n, budget)
+    request = Request(tol, max_rank or compressor.matrix.n, budget, margin(compressor.reach))
     H = compressor.fulfil(request, flat=budget is None)
     if H.error > tol and budget is None and max_rank is not None:
         with suppress(MemoryError):
@@ -153,6 +154,11 @@ class Compressor:
         """How many entries have been evaluated or read."""
         return self.matrix.entries - self._entries_before
 
+    @property
+    def reach(self) -> float:
+        """About the share of the other rows with which a row is strongly correlated."""
+        return float(self._probe.norm**2 / np.square(self._metric.diagonal).sum() / self.matrix.n)
+
     def compress(
         self,
         tol: float,
@@ -167,7 +173,7 @@ class Compressor:
         whichever form is built fastest. An error up to `slack` times `tol` is accepted.
         """
         budget = None if product_only else 0
-        request = Request(tol, max_rank or self.matrix.n, budget, product_only, slack)
+        request = Request(tol, max_rank or self.matrix.n, budget, slack=slack)
         return self.fulfil(request, flat=True)
 
     def fulfil(self, request: Request, flat: bool) -> CompressedMatrix:

@@ -35,8 +35,6 @@ SAMPLED_AIM = 0.4  # leaves room for what a sampled error misses
 ATTEMPTS = 5
 PLANE_DEGREE = 7.5  # leaves with fewer adjacent ones lie on lines or surfaces
 PILOT_LEAVES = 16  # with fewer, trying some first cannot pay
-# A form that may be factorised turns strong only if that saves so many times, and so many seconds.
-FACTOR_BIAS, FACTOR_SECONDS = 2, 1.0
 BYTES_PER_INDEX, BYTES_PER_NEIGHBOUR = 500, 25  # for lists, sketches and test vectors
 
 
@@ -46,7 +44,7 @@ class Request:
 
     Attributes:
         budget: the share of the pairs of leaves that are near, or None to choose by cost.
-        product_only: whether that choice may disregard the cost of a factorisation.
+        margin: a near field is chosen if it saves so many times the cost, and so many seconds.
         slack: an error of up to so many times `tol` is not worth another attempt.
         held: the bytes that the caller has in use.
     """
@@ -54,7 +52,7 @@ class Request:
     tol: float
     max_rank: int
     budget: float | None
-    product_only: bool = False
+    margin: tuple[float, float] = (1, 0)
     slack: float = 1.0
     held: int = 0
 
@@ -200,9 +198,8 @@ class Gofmm:
         """Whether to turn to strong admissibility, after `spent` seconds and with `held` bytes."""
         if weak.nbytes > max(self._memory - held - self._overhead, strong.nbytes):
             return True
-        if request.product_only:
-            return weak.seconds > strong.seconds
-        return weak.seconds + spent > FACTOR_BIAS * (strong.seconds + spent) + FACTOR_SECONDS
+        times, seconds = request.margin
+        return weak.seconds + spent > times * (strong.seconds + spent) + seconds
 
     def _graph(self, neighbours: int) -> Graph:
         if neighbours not in self._graphs:

@@ -32,7 +32,7 @@ class Elimination:
         if (needed := _peak_bytes(self._plan, near)) > memory:
             raise MemoryError(
                 f"The factor needs {format_bytes(needed)}, above memory={format_bytes(memory)}. "
-                "Raise memory, or compress with a larger tol or a smaller budget."
+                "Raise memory, or compress with a larger tol or with budget=0, for no near field."
             )
         self._pivots = _eliminate_all(self._plan, form, near, shift)
         self._all = [pivot for level in self._pivots for pivot in level]

@@ -15,7 +15,7 @@ from gramtree.hierarchy.gofmm.passes import scatter
 from gramtree.runtime import blas
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import compiled
-from gramtree.runtime.jit_blas import divide_lower, gemm
+from gramtree.runtime.jit_blas import PLAIN, TRANSPOSED, divide_lower, gemm
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def eliminate(front: Front, block: Array) -> tuple[Pivot, Array]:
 def forward(front: Front, pivot: Pivot, X: Array) -> None:
     """The front's step of the sweep from the leaves up, in place."""
     local = X.take(front.unknowns, axis=0)
-    gemm(-1.0, front.coefficients.ravel(), False, local[: front.rank], 1.0, local[front.rest])
+    gemm(-1.0, front.coefficients.ravel(), PLAIN, local[: front.rank], 1.0, local[front.rest])
     pivot.forward(local[: front.kept], local[front.kept :])
     scatter(local, front.unknowns, X)
 
@@ -112,15 +112,15 @@ def backward(front: Front, pivot: Pivot, X: Array) -> None:
     """The front's step of the sweep from the root down, in place."""
     local = X.take(front.unknowns, axis=0)
     pivot.backward(local[: front.kept], local[front.kept :])
-    gemm(-1.0, front.coefficients.ravel(), True, local[front.rest], 1.0, local[: front.rank])
+    gemm(-1.0, front.coefficients.ravel(), TRANSPOSED, local[front.rest], 1.0, local[: front.rank])
     scatter(local, front.unknowns, X)
 
 
 @compiled
 def _cholesky_step(lower: Array, coupling: Array, kept: Array, gone: Array, up: bool) -> None:
     if up:
-        divide_lower(lower, False, gone)
-        gemm(-1.0, coupling.ravel(), True, gone, 1.0, kept)
+        divide_lower(lower, PLAIN, gone)
+        gemm(-1.0, coupling.ravel(), TRANSPOSED, gone, 1.0, kept)
     else:
-        gemm(-1.0, coupling.ravel(), False, kept, 1.0, gone)
-        divide_lower(lower, True, gone)
+        gemm(-1.0, coupling.ravel(), PLAIN, kept, 1.0, gone)
+        divide_lower(lower, TRANSPOSED, gone)

@@ -109,7 +109,9 @@ def _eliminated(rows: Array, pivots: Array, step: Array) -> Array:
     """The rows that are no pivots, less their interpolation `step`ᵀ from those that are."""
     ordered = np.empty_like(rows)
     gather(rows, pivots, ordered)
-    jit_blas.gemm(-1.0, step.ravel(), True, ordered[: len(step)], 1.0, ordered[len(step) :])
+    jit_blas.gemm(
+        -1.0, step.ravel(), jit_blas.TRANSPOSED, ordered[: len(step)], 1.0, ordered[len(step) :]
+    )
     return ordered[len(step) :]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gramtree.runtime.checks import Array
 from gramtree.runtime.jit import compiled
-from gramtree.runtime.jit_blas import gemm
+from gramtree.runtime.jit_blas import PLAIN, TRANSPOSED, gemm
 
 
 @compiled
@@ -26,7 +26,7 @@ def ascend(
         rest = np.empty((len(places), X.shape[1]))
         gather(X, skeleton_places[skeletons[j] :], own)
         gather(X, places, rest)
-        gemm(1.0, values[starts[j] :], True, rest, 1.0, own)
+        gemm(1.0, values[starts[j] :], TRANSPOSED, rest, 1.0, own)
 
 
 @compiled
@@ -46,7 +46,7 @@ def descend(
     for j in range(first, last):
         own, places = Y[skeletons[j] : skeletons[j + 1]], rest_places[rests[j] : rests[j + 1]]
         rest = np.empty((len(places), X.shape[1]))
-        gemm(1.0, values[starts[j] :], False, own, 0.0, rest)
+        gemm(1.0, values[starts[j] :], PLAIN, own, 0.0, rest)
         scatter(own, skeleton_places[skeletons[j] :], X)
         scatter(rest, places, X)
 
@@ -59,9 +59,9 @@ def cross(
     for k in listed:
         i, j, block = pairs[k, 0], pairs[k, 1], values[starts[k] :]
         rows, cols = slice(bounds[i], bounds[i + 1]), slice(bounds[j], bounds[j + 1])
-        gemm(1.0, block, False, X[cols], 1.0, Y[rows])
+        gemm(1.0, block, PLAIN, X[cols], 1.0, Y[rows])
         if i != j:
-            gemm(1.0, block, True, X[rows], 1.0, Y[cols])
+            gemm(1.0, block, TRANSPOSED, X[rows], 1.0, Y[cols])
 
 
 @compiled

@@ -224,7 +224,9 @@ class Skeletonizer:
 
 @compiled
 def _scale(block: Array, down: Array, across: Array, out: Array) -> None:
+    row = np.empty(len(across))  # without a copy, an `out` that is `block` stops vectorisation
     for i in range(len(down)):
-        row = block[i] * across  # a copy, since `out` may be `block`
+        for j in range(len(across)):
+            row[j] = block[i, j] * across[j]
         for j in range(len(across)):
             out[i, j] = row[j] * down[i]

@@ -87,7 +87,7 @@ def _inverse_factor(G: Array, noise: float) -> Array:
 def _leverage(rows: Array, noise: float) -> Array:
     inverse = _inverse_factor(jit_blas.gram(rows), noise)
     whitened, scores = np.empty_like(rows), np.zeros(rows.shape[1])
-    jit_blas.gemm(1.0, inverse.ravel(), False, rows, 0.0, whitened)
+    jit_blas.gemm(1.0, inverse.ravel(), jit_blas.PLAIN, rows, 0.0, whitened)
     for i in range(len(rows)):
         for j in range(len(scores)):
             scores[j] += whitened[i, j] * whitened[i, j]
