@@ -103,6 +103,7 @@ MATH(fabs)
 inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline float __saturatef(float a) { return a > 1 ? 1 : a > 0 ? a : 0; }
+inline double atomicAdd(double* to, double a) { const double old = *to; *to += a; return old; }
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline int __float_as_int(float a) { return __builtin_bit_cast(int, a); }

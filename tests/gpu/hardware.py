@@ -24,9 +24,12 @@ def cupy(monkeypatch):
     """The module. Programs are made anew, so that a test may change how."""
     if not has_gpu():
         standin.install(monkeypatch)
-    network._compile.cache_clear()
+    caches = network._compile, network._differentiable
+    for cache in caches:
+        cache.cache_clear()
     yield require_gpu()
-    network._compile.cache_clear()
+    for cache in caches:
+        cache.cache_clear()
 
 
 @pytest.fixture(params=["registers", "general"])

@@ -16,11 +16,11 @@ import scipy.linalg
 from gpu import emulator
 
 FUNCTIONS = """abs add all any arange argmax argmin argpartition argsort argwhere array_equal
-    asfortranarray ascontiguousarray clip concatenate copyto count_nonzero cumsum diag diagonal
-    divide dot einsum empty empty_like exp eye fill_diagonal flatnonzero full hstack isfinite isnan
-    log matmul max maximum mean min minimum multiply negative nonzero ones ones_like outer
-    searchsorted shape sort sqrt square stack subtract sum take trace tril triu unique vstack where
-    zeros zeros_like""".split()  # noqa: SIM905
+    ascontiguousarray asfortranarray clip concatenate copyto count_nonzero cumsum diag diagonal
+    divide dot einsum empty empty_like exp eye fill_diagonal flatnonzero full hstack isfinite
+    isnan log matmul max maximum mean min minimum multiply negative nonzero ones ones_like outer
+    searchsorted shape sort sqrt square stack subtract sum take tensordot trace tril triu unique
+    vdot vstack where zeros zeros_like""".split()  # noqa: SIM905
 METHODS = """all any argmax argmin argsort astype clip copy cumsum diagonal dot fill max mean min
     nonzero ravel reshape squeeze sum swapaxes take trace transpose view""".split()  # noqa: SIM905
 PROPERTIES = ["T", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides"]

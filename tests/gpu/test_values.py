@@ -82,6 +82,10 @@ def test_shapes_at_the_limits_of_each_form(name, rng):
     assert_matches_the_cpu(gt.NTK(gt.Sequential(*parts)), X, Z, np.float64)
 
 
+def test_a_network_without_weights_has_no_tangent(form, rng):
+    assert not gt.NTK(gt.GlobalAvgPool()).cuda()(rng.random((2, 1, 2, 2))).any()
+
+
 def test_a_gpu_with_little_shared_memory(monkeypatch, rng):
     standin.install(monkeypatch, capability=75)
     X, Z = rng.random((2, 3, 1, 28, 28))

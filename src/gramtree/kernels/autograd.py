@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd.function import once_differentiable
 
 from gramtree.kernels.variances import Tracked
+from gramtree.runtime.checks import Array
+from gramtree.runtime.devices import moved
 
 
 def recorded(kernel: Any, x: Any, y: Any, same: Any, diag: Any) -> torch.Tensor | None:
@@ -16,13 +19,22 @@ def recorded(kernel: Any, x: Any, y: Any, same: Any, diag: Any) -> torch.Tensor 
     tensors = [value.tensor if isinstance(value, Tracked) else None for value in values]
     if not any(getattr(part, "requires_grad", False) for part in (x, y, *tensors)):
         return None
-    kernel.require_host(x, y)
     z = None if y is None or y is x else _tensor(kernel, "Z", y)
     return _Call.apply(kernel, same, diag, _tensor(kernel, "X", x), z, *tensors)
 
 
 def _tensor(kernel: Any, name: str, values: Any) -> torch.Tensor:
-    return values if isinstance(values, torch.Tensor) else torch.tensor(kernel.inputs(name, values))
+    if isinstance(values, torch.Tensor):
+        return values
+    X = kernel.inputs(name, values)
+    return torch.tensor(X) if isinstance(X, np.ndarray) else torch.from_dlpack(X.copy())
+
+
+def tensor_beside(tensor: torch.Tensor, values: Array) -> torch.Tensor:
+    """`values` on the device of `tensor`. From GPU to GPU they do not pass through the host."""
+    direct = tensor.is_cuda and not isinstance(values, np.ndarray)
+    made = torch.from_dlpack(values) if direct else torch.from_numpy(moved(values))
+    return made.to(tensor.device)
 
 
 class _Call(torch.autograd.Function):
@@ -39,7 +51,10 @@ class _Call(torch.autograd.Function):
         of_x, of_z, *of_tensors = ctx.needs_input_grad[3:]
         asked = {"X": of_x, "Z": of_z, "parameters": any(of_tensors)}
         found = ctx.kernel.vjp(x, z, cotangent, diag=ctx.diag, wrt=filter(asked.get, asked))
-        sides = (None if side is None else torch.from_numpy(side) for side in (found.X, found.Z))
+        sides = (
+            None if side is None else tensor_beside(given, side)
+            for side, given in ((found.X, x), (found.Z, z))
+        )
         slopes = (
             torch.full_like(tensors[i], found.parameters[i]) if needed else None
             for i, needed in enumerate(of_tensors)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Real
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from gramtree.kernels.evaluation import DOUBLE, Evaluated, Gradients
 from gramtree.kernels.fused import Fused
 from gramtree.kernels.parameters import Change
-from gramtree.runtime.checks import Array, real_array, real_number, require_finite, working_dtype
+from gramtree.runtime.checks import Array, real_number, require_finite, working_dtype
 from gramtree.runtime.devices import (
     check_device,
     moved,
@@ -63,8 +64,7 @@ class Kernel(Evaluated):
                 return result
         X, Z = self._both_inputs(x, y, same, diag)
         dtype = working_dtype(X, Z)
-        on_gpu = self.device == "cuda" or namespace(X) is not np or namespace(Z) is not np
-        xp = require_gpu() if on_gpu else np
+        xp = self._module_for(X, Z)
         X, other = moved(X, xp), None if Z is X else moved(Z, xp)
         if other is not None and X.shape == other.shape and xp.array_equal(X, other):
             other = None
@@ -72,14 +72,15 @@ class Kernel(Evaluated):
             raise ValueError("same=True, but X and Z differ; leave it out")
         values = self.paired(X, other, dtype) if diag else self.block(X, other, dtype)
         if torch is not None and isinstance(x, torch.Tensor):
-            tensor = torch.from_dlpack(values) if x.is_cuda else torch.from_numpy(moved(values))
-            return tensor.to(x.device)
+            from gramtree.kernels.autograd import tensor_beside
+
+            return tensor_beside(x, values)
         return moved(values, namespace(x))
 
     def vjp(
         self, X: Any, Z: Any, cotangent: Any, *, diag: bool = False, wrt: Iterable[str] = _ALL
     ) -> Gradients:
-        """The derivatives of Σ cotangent·K(X, Z): a vector-Jacobian product, on the CPU.
+        """The derivatives of Σ cotangent·K(X, Z): a vector-Jacobian product.
 
         Args:
             X, Z: inputs as for a call. If Z is None, the derivative by X counts both sides.
@@ -87,12 +88,12 @@ class Kernel(Evaluated):
             wrt: which of "X", "Z" and "parameters" to compute.
 
         Returns:
-            `Gradients(X, Z, parameters)`, with None for what was not asked for. They are NumPy
-            arrays with the shapes of X, Z and `parameters()`.
+            `Gradients(X, Z, parameters)`, with None for what was not asked for. They have the
+            shapes of X, Z and `parameters()`. That for an input on a GPU is a CuPy array, and all
+            others are NumPy arrays.
 
         Raises:
             ValueError: if shapes do not match, or a value is not finite.
-            NotImplementedError: for a kernel or inputs on a GPU.
 
         Example:
             >>> Constant(2.0).vjp([[1.0], [3.0]], None, np.ones((2, 2))).parameters
@@ -102,22 +103,24 @@ class Kernel(Evaluated):
         if not wanted <= set(_ALL):
             raise ValueError(f"wrt must name some of {_ALL}, not {wrt!r}")
         left, right = self._both_inputs(X, Z, None, diag)
-        self.require_host(left, right)
-        weights = real_array("cotangent", cotangent)
+        weights = real_array_in_place("cotangent", cotangent)
         if weights.shape != (shape := (len(left),) if diag else (len(left), len(right))):
             raise ValueError(f"cotangent must have the kernel's shape {shape}, not {weights.shape}")
         require_finite("cotangent", weights)
         pull = self.paired_pullback if diag else self.pullback
-        return pull(left, None if Z is None else right, weights, working_dtype(left, right), wanted)
+        xp, dtype = self._module_for(left, right), working_dtype(left, right)
+        other = None if Z is None else moved(right, xp)
+        *sides, slopes = pull(moved(left, xp), other, moved(weights, xp), dtype, wanted)
+        of_x, of_z = (
+            None if side is None else moved(side, namespace(given))
+            for side, given in zip(sides, (left, right), strict=True)
+        )
+        return Gradients(of_x, of_z, slopes)
 
-    def require_host(self, *inputs: Any) -> None:
-        """Raise if derivatives for these inputs would have to come from a GPU."""
-        on_gpu = (namespace(X) is not np or getattr(X, "is_cuda", False) for X in inputs)
-        if self.device != "cpu" or any(on_gpu):
-            raise NotImplementedError(
-                "Derivatives of kernels run on the CPU only; use kernel.cpu() and inputs on the "
-                "host, or detach the tensors"
-            )
+    def _module_for(self, *inputs: Array) -> ModuleType:
+        """CuPy if this kernel or one of `inputs` is on a GPU, else NumPy."""
+        on_gpu = self.device == "cuda" or any(namespace(X) is not np for X in inputs)
+        return require_gpu() if on_gpu else np
 
     def _both_inputs(self, x: Any, y: Any, same: Any, diag: Any) -> tuple[Array, Array]:
         for name, flag in ("same", same), ("diag", diag):
@@ -210,9 +213,9 @@ class Constant(Kernel):
         self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]
     ) -> Gradients:
         return Gradients(
-            np.zeros(X.shape, dtype) if "X" in wrt else None,
-            np.zeros(Z.shape, dtype) if "Z" in wrt and Z is not None else None,
-            np.array([cotangent.sum(dtype=float)]) if "parameters" in wrt else None,
+            namespace(X).zeros(X.shape, dtype) if "X" in wrt else None,
+            namespace(X).zeros(Z.shape, dtype) if "Z" in wrt and Z is not None else None,
+            np.array([float(cotangent.sum(dtype=float))]) if "parameters" in wrt else None,
         )
 
     def gradient(self, X: Array, rows: Array, cotangent: Array) -> Array:

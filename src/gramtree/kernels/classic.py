@@ -15,6 +15,7 @@ from gramtree.kernels.evaluation import DOUBLE, Gradients
 from gramtree.kernels.fused import Fused
 from gramtree.kernels.profiles import MaternProfile, Part, PeriodicProfile, Profile, RationalProfile
 from gramtree.runtime.checks import Array, real_number
+from gramtree.runtime.devices import moved, namespace
 
 
 class Stationary(Kernel):
@@ -60,7 +61,10 @@ class Stationary(Kernel):
     def pullback(
         self, X: Array, Z: Array | None, cotangent: Array, dtype: np.dtype[Any], wrt: frozenset[str]
     ) -> Gradients:
-        from gramtree.kernels.cpu.differences import differences  # it loads Numba
+        if (xp := namespace(X)) is np:
+            from gramtree.kernels.cpu.differences import differences  # it loads Numba
+        else:
+            from gramtree.kernels.cuda.differences import differences
 
         features, other = math.prod(X.shape[1:]), X if Z is None else Z
 
@@ -69,7 +73,7 @@ class Stationary(Kernel):
 
         sides = X.reshape(len(X), features), other.reshape(len(other), features)
         by_x, by_z, squares = differences(*sides, cotangent * values("by_distance"))
-        weights = self.fused(features).weights[0]
+        weights = moved(self.fused(features).weights[0], xp)
         by_x, by_z = 2 * by_x * weights * weights, -2 * by_z * weights * weights
         slopes = None
         if "parameters" in wrt:
@@ -94,7 +98,7 @@ class Stationary(Kernel):
         scales = np.atleast_1d(self._scales)
         by_scales = -2 * squares / scales / scales
         by_scales = by_scales.sum(keepdims=True) if len(scales) == 1 else by_scales
-        by_shape = [np.vdot(cotangent, values("by_shape")) for _ in self._shape]
+        by_shape = [float(np.vdot(cotangent, values("by_shape"))) for _ in self._shape]
         return np.append(by_scales[scales < math.inf], by_shape)
 
 

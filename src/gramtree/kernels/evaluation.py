@@ -145,8 +145,8 @@ class Evaluated(Parametrised):
     ) -> Gradients:
         """The derivatives of Σ cotangent·K(X, Z) by those of X, Z and parameters that `wrt` names.
 
-        If Z is None, that by X counts both sides. Inputs are on the host. A kernel that only has
-        `evaluate` gets central differences for its parameters.
+        If Z is None, that by X counts both sides. Those by inputs lie where the inputs do. A kernel
+        that only has `evaluate` gets central differences for its parameters.
         """
         if wrt - PARAMETERS:
             raise NotImplementedError(f"{type(self).__name__} has no derivatives by its inputs")
@@ -155,7 +155,7 @@ class Evaluated(Parametrised):
         for i, move in enumerate(np.exp(_STEP * np.eye(len(values)))):
             above, below = (self.with_parameters(values * m) for m in (move, 1 / move))
             change = above.block(X, Z, DOUBLE) - below.block(X, Z, DOUBLE)
-            slopes[i] = np.vdot(cotangent, change) / (2 * _STEP * values[i])
+            slopes[i] = float(np.vdot(cotangent, change)) / (2 * _STEP * values[i])
         return Gradients(None, None, slopes)
 
     def paired_pullback(

@@ -41,9 +41,7 @@ class NetworkKernel(Kernel):
         """The network, and whether its tangent kernel is meant."""
 
     def _program(self, dtype: np.dtype[Any], X: Array, Z: Array) -> Program:
-        """A GPU always gets the code for signed inputs: looking at them would make it wait."""
-        target = None if namespace(X) is np else current_target()
-        return _compile(*self._target, X.shape[1:], bool(target) or _signed(X, Z), dtype, target)
+        return _compile(*self._target, *_circumstances(X, Z), dtype)
 
     def inputs(self, name: str, values: Any) -> Array:
         X, parts = super().inputs(name, values), list(self._target[0].parts())
@@ -136,12 +134,12 @@ class NetworkKernel(Kernel):
         """As in the base class; if Z is None, a 1-D `cotangent` is that of k(x, x)."""
         network, sides = self._target[0], [X] if Z is None else [X, Z]
         wanted = Wanted("X" in wrt, "Z" in wrt, "parameters" in wrt)
-        folding, program = _differentiable(
-            *self._target, X.shape[1:], _signed(*sides), dtype, wanted.weights
+        folding, program, pull = _differentiable(
+            *self._target, *_circumstances(*sides), dtype, wanted.weights
         )
         found = None
         if dtype == DOUBLE or not all(saturating(program, side).any() for side in sides):
-            found = Pullback(program, X, Z, cotangent, wanted)
+            found = pull(program, X, Z, cotangent, wanted)
             if not (all(map(in_range, sides, found.diagonals)) and found.finite):
                 found = None
         if found is None and dtype == DOUBLE:
@@ -191,9 +189,16 @@ class NetworkKernel(Kernel):
         return finite.build(*self._target, channels, inputs, outputs)
 
 
-def _signed(*inputs: Array) -> bool:
-    """Inputs that are nowhere negative get shorter code, which gives the same bits."""
-    return any(X[:count].min(initial=0) < 0 for count in (1, None) for X in inputs)
+def _circumstances(*inputs: Array) -> tuple[tuple[int, ...], bool, Target | None]:
+    """The inputs' shape, whether they may be negative, and the GPU if they lie on one.
+
+    Inputs that are nowhere negative get shorter code, which gives the same bits. Looking for
+    that would make a GPU wait.
+    """
+    shape = inputs[0].shape[1:]
+    if namespace(inputs[0]) is not np:
+        return shape, True, current_target()
+    return shape, any(X[:count].min(initial=0) < 0 for count in (1, None) for X in inputs), None
 
 
 @functools.lru_cache(maxsize=32)
@@ -202,8 +207,8 @@ def _compile(
     tangent: bool,
     shape: tuple[int, ...],
     signed: bool,
-    dtype: np.dtype[Any],
     target: Target | None,
+    dtype: np.dtype[Any],
 ) -> Program:
     plan = network.plan(shape, signed, tangent)
     if target:
@@ -219,11 +224,18 @@ def _differentiable(
     tangent: bool,
     shape: tuple[int, ...],
     signed: bool,
+    target: Target | None,
     dtype: np.dtype[Any],
     weights: bool,
-) -> tuple[Folding, CpuProgram]:
+) -> tuple[Folding, Program, Any]:
+    """The last result is the device's `Pullback`."""
     folding = Folding(network.graph(shape), signed, tangent, derivatives=True, all_biases=weights)
-    return folding, CpuProgram(folding.plan, dtype, tangent)
+    if target:
+        from gramtree.kernels.cuda import gradients, program
+
+        made = program.CudaProgram(folding.plan, dtype, tangent, target, general=True)
+        return folding, made, gradients.Pullback
+    return folding, CpuProgram(folding.plan, dtype, tangent), Pullback
 
 
 class Layer(NetworkKernel):

@@ -77,8 +77,8 @@ class Body:
         )
 
 
-def source(body: Body, dtype: np.dtype[Any], pixels: int) -> str:
-    """The module. `pixels` is the size of an input as `own` reads it."""
+def head(body: Body, dtype: np.dtype[Any]) -> str:
+    """The functions and constants that kernels with this body use."""
     sizes = {"TEAM": body.team, "DOWN": body.down, "ACROSS": body.across, "BAND": body.band}
     constants = ", ".join(f"{name} = {value}" for name, value in sizes.items())
     return lines(
@@ -86,7 +86,15 @@ def source(body: Body, dtype: np.dtype[Any], pixels: int) -> str:
         _HELPERS,
         body.helpers,
         f"const int {constants};",
-        f"const long long RECORD = {body.record}, WORK = {body.work}, PIXELS = {pixels};",
+        f"const long long RECORD = {body.record}, WORK = {body.work};",
+    )
+
+
+def source(body: Body, dtype: np.dtype[Any], pixels: int) -> str:
+    """The module. `pixels` is the size of an input as `own` reads it."""
+    return lines(
+        head(body, dtype),
+        f"const long long PIXELS = {pixels};",
         "#define DOT(t) image[0]",
         _own(body, real_type(dtype)),
         "#undef DOT\n#define DOT(t) result[place + min(t, rows - 1 - row) * pitch]",
@@ -123,7 +131,7 @@ def _own(body: Body, real: str) -> str:
         "const real* const image = images + index * PIXELS;",
         "real *const x_record = records + index * RECORD, *const z_record = x_record, *x, *z;",
         "const real* w;\nreal entries[BATCH];",
-        body.text.replace(OWN_ONLY, ""),
+        with_own(body.text),
         "if (thread == 0) result[index] = entries[0];",
     )
 
@@ -157,7 +165,7 @@ def _cross(body: Body, real: str) -> str:
         "const long long place = (top + row) * pitch + left + col;",
         "const real *const x_record = xs + row * RECORD, *const z_record = zs + col * RECORD;",
         "const real *x, *z, *w;\nreal entries[BATCH];",
-        re.sub(rf"(?m)^ *{OWN_ONLY}.*\n?", "", body.text),
+        without_own(body.text),
         block(
             "EACH(t, BATCH) if (t < wanted && !(mirror && left + col > top + row + t))",
             "result[place + t * pitch] = entries[t];",
@@ -168,3 +176,11 @@ def _cross(body: Body, real: str) -> str:
 
 def own_only(text: str) -> str:
     return re.sub(r"(?m)^", OWN_ONLY, text)
+
+
+def with_own(text: str) -> str:
+    return text.replace(OWN_ONLY, "")
+
+
+def without_own(text: str) -> str:
+    return re.sub(rf"(?m)^ *{OWN_ONLY}.*\n?", "", text)

@@ -8,6 +8,7 @@ Displacements are cyclic: position p meets (p + δ) mod the period. Then every p
 """
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +22,7 @@ from gramtree.kernels.cuda.stages import Pair, Plane, Stage, mixed
 from gramtree.kernels.cuda.text import VECTOR_BYTES, block, lines, repeated, rolled, rounded_up
 from gramtree.kernels.plan import Activate, Input, Plan, Pool, Span, Window
 
+_SWAP = "{ const int held = t0; t0 = t1, t1 = held; }"
 HELPERS = r"""
 template <int COUNT> INLINE void load(real* to, const real* from) {
   if (COUNT == 1) *to = *from; else load_vector(to, from);
@@ -101,7 +103,7 @@ class Planes:
         self.last, self.axis = f"a{self._held[stage.last][0]}", self._held[stage.last][1]
         side = rounded_up(max(max(plane.shape) for plane in stage.planes), tables.vector)
         arrays = ", ".join(f"a{slot}[BATCH][{stage.last.parts}][{side}]" for slot in range(slots))
-        self.text = lines(f"real {arrays};", start, rolled(list(filter(None, self._steps))))
+        self.text = lines(f"real {arrays};", start, _shortest(list(filter(None, self._steps))))
 
     def periods(self, plane: Plane) -> Pair:
         """Along an axis without displacements, the side."""
@@ -145,6 +147,8 @@ class Planes:
         self._steps.append(text)
         if isinstance(node, Input | Activate):  # which have read statistics that do not exist
             self._steps.append(self.cleared(plane, name, axis))
+        if isinstance(node, Window) and any(plane.steps) and node.spans[axis] != Span(1):
+            self._steps.append(_SWAP)
         self._held[plane] = slot, axis
 
     def _face(self, plane: Plane, axis: int) -> None:
@@ -194,7 +198,7 @@ class Planes:
         weights, first = self._tables.weights, len(self._tables.weights)
         sources = zip(read, plane.sources, strict=True)
         states = [self._values(f"{slot}[t][{{}}][i]", source.parts) for slot, source in sources]
-        text = self._stored(name, mixed(plane, states, weights, first))
+        text = self._stored(name, mixed(plane, states, weights, first)[0])
         loops = text and block(f"EACH(t, BATCH) EACH(i, {plane.shape[axis]})", text)
         return lines(loops, f"w += {len(weights) - first};" if len(weights) > first else "")
 
@@ -283,3 +287,21 @@ class Planes:
 def needs_zeros(source: Plane, span: Span, axis: int) -> bool:
     """Whether a window has so much padding that the period must hold zeros for it."""
     return bool(source.steps[axis]) and windows.centre(span, source.shape[axis]) is None
+
+
+def _shortest(steps: list[str]) -> str:
+    """The steps as loops. Each `_SWAP` marks where the axes change places.
+
+    If `t0` and `t1` do so too, equal layers have equal code. That costs a few registers, so it is
+    done only if it saves much.
+    """
+    names, swapped = ["t0", "t1"], []
+    for step in steps:
+        swapped.append(
+            step if step == _SWAP else re.sub(r"\bt([01])\b", lambda t: names[int(t[1])], step)
+        )
+        if step == _SWAP:
+            names.reverse()
+    short = lines(rolled(swapped), _SWAP if names[0] == "t1" else "")
+    plain = rolled([step for step in steps if step != _SWAP])
+    return short if short.count("\n") < 0.6 * plain.count("\n") else plain

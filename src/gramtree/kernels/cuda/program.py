@@ -8,7 +8,7 @@ import numpy as np
 from gramtree.kernels.arithmetic import DotProduct
 from gramtree.kernels.cpu.program import CpuProgram
 from gramtree.kernels.cuda import frame
-from gramtree.kernels.cuda.compiler import Target, contiguous, module, require_agreement
+from gramtree.kernels.cuda.compiler import Module, Target, contiguous, module, require_agreement
 from gramtree.kernels.cuda.general import in_memory
 from gramtree.kernels.cuda.pairwise import pairwise
 from gramtree.kernels.cuda.registers import in_registers
@@ -32,10 +32,13 @@ _RESIDENT_THREADS = 1024  # of a multiprocessor, for blocks that take many tiles
 class Code:
     """The CUDA text of a plan, for blocks with at most `shared` bytes. It needs no GPU."""
 
-    def __init__(self, plan: Plan, dtype: np.dtype[Any], tangent: bool, shared: int) -> None:
+    def __init__(
+        self, plan: Plan, dtype: np.dtype[Any], tangent: bool, shared: int, general: bool = False
+    ) -> None:
+        """The reverse pass needs the records of the `general` form."""
         self.stages, even = stages(plan, tangent), stages(evened(plan), tangent)
-        body = in_registers(plan, self.stages, dtype, shared)
-        if body is None or body.text.count("\n") > _LONG_CODE:
+        body = (in_memory if general else in_registers)(plan, self.stages, dtype, shared)
+        if body is None or (body.text.count("\n") > _LONG_CODE and not general):
             other = in_registers(plan, even, dtype, shared) or in_memory(plan, even, dtype, shared)
             body = other if body is None or len(other.text) < 0.8 * len(body.text) else body
         self.body: frame.Body = body
@@ -47,24 +50,25 @@ class Code:
 class CudaProgram(Program):
     """A flat plan's dot products are one matrix product, which its kernel then overwrites."""
 
-    def __init__(self, plan: Plan, dtype: np.dtype[Any], tangent: bool, target: Target) -> None:
+    def __init__(
+        self, plan: Plan, dtype: np.dtype[Any], tangent: bool, target: Target, general: bool = False
+    ) -> None:
         super().__init__(plan, dtype, tangent)
-        self._xp, self._target = require_gpu(), target
-        code = Code(plan, dtype, tangent, target.shared)
-        self._body, self._cost = code.body, code.cost
-        body = code.body
+        self._xp, self.target = require_gpu(), target
+        self.code = code = Code(plan, dtype, tangent, target.shared, general)
+        self._body = body = code.body
         self._module = module(code.text, target, body.team * body.teams, body.shared)
         record = dtype.itemsize * max(body.record, plan.channels)
         self.panel = min(max(_PANEL_BYTES // record, 1), _PANEL)
         with np.errstate(over="ignore"):  # it shows in the diagonal
-            self._weights = self._xp.asarray(np.array(body.weights, dtype))
+            self.weights = self._xp.asarray(np.array(body.weights, dtype))
         self._module.compare_once(self._compare)
 
     def prepare(self, X: Array) -> Panel:
         xp, body = self._xp, self._body
         X = images = contiguous(X.reshape(len(X), -1), self.dtype)
         if self.plan.flat:
-            images = pairwise(DotProduct(), self.dtype, self._target).paired(X, X)
+            images = self.dots(X, X)
         # A team reads its whole batch of records, even beyond the last.
         records = xp.empty((len(X) + body.batch) * max(body.record, 1), self.dtype)
         diagonal = xp.empty(len(X), self.dtype)
@@ -78,8 +82,7 @@ class CudaProgram(Program):
             x, z, count = self.prepare(X[span]), self.prepare(Z[span]), span.stop - span.start
             own[0, span], own[1, span] = x.diagonal, z.diagonal
             if self.plan.flat:
-                dots = pairwise(DotProduct(), self.dtype, self._target)
-                values[span] = dots.paired(x.inputs, z.inputs)
+                values[span] = self.dots(x.inputs, z.inputs)
             place = np.int64(0), 0, span.start, count, count, frame.PAIRED
             tiles = self._body.tiles(count, count, frame.PAIRED)
             self._launch("cross", tiles, x.records, z.records, values, *place)
@@ -93,8 +96,7 @@ class CudaProgram(Program):
         if self.plan.flat:
             self._xp.matmul(x.inputs, z.inputs.T, out=values[tile])
         mode, width = frame.TRIANGLE if mirror else frame.RECTANGLE, len(z.diagonal)
-        pairs = self._target.processors * max(_LAUNCH_COST // self._cost, 1)
-        for rows in spans(len(x.diagonal), max(pairs // width, 1)):
+        for rows in spans(len(x.diagonal), self.rows_at_once(width)):
             top, height = down.start + rows.start, rows.stop - rows.start
             cols = rows.stop if x is z else width
             arrays = x.records[rows.start * body.record :], z.records, values
@@ -104,12 +106,27 @@ class CudaProgram(Program):
                 self._xp.cuda.Device().synchronize()
             advance(height * cols - (x is z) * height * (height - 1) // 2)
 
-    def _launch(self, name: str, tiles: int, x: Array, z: Array, result: Array, *rest: Any) -> None:
-        body, blocks = self._body, tiles
+    def dots(self, X: Array, Z: Array) -> Array:
+        """X[i]·Z[i]."""
+        return pairwise(DotProduct(), self.dtype, self.target).paired(X, Z)
+
+    def rows_at_once(self, width: int) -> int:
+        """How many rows of so many entries one launch takes."""
+        return max(self.target.processors * max(_LAUNCH_COST // self.code.cost, 1) // width, 1)
+
+    def most_blocks(self, body: frame.Body) -> int:
+        """Of a launch whose blocks have scratch, and so take many tiles each."""
+        return self.target.processors * (_RESIDENT_THREADS // power_of_2(body.team * body.teams))
+
+    def _launch(self, name: str, tiles: int, *arguments: Any) -> None:
+        self.launch(self._module, self._body, name, tiles, *arguments)
+
+    def launch(
+        self, code: Module, body: frame.Body, name: str, tiles: int, *arguments: Any
+    ) -> None:
+        """Run a kernel with its scratch. The `arguments` begin with two inputs and the result."""
+        blocks = min(tiles, self.most_blocks(body)) if body.work else tiles
         block_bytes = body.teams * body.work * self.dtype.itemsize
-        if body.work:
-            resident = _RESIDENT_THREADS // power_of_2(body.team * body.teams)
-            blocks = min(tiles, self._target.processors * resident)
         if blocks * block_bytes > _SMALL_SCRATCH:
             blocks = min(blocks, (free := free_gpu_bytes()) // 2 // block_bytes)
             if not blocks:
@@ -118,12 +135,13 @@ class CudaProgram(Program):
                     f"memory, of which {format_bytes(free)} is free; stride before pooling"
                 )
         work = self._xp.empty(blocks * body.teams * body.work + 1, self.dtype)
-        self._module.launch(name, blocks, x, z, self._weights, work, result, tiles, *rest)
+        x, z, result, *rest = arguments
+        code.launch(name, blocks, x, z, self.weights, work, result, tiles, *rest)
 
     def _compare(self) -> None:
         """Random inputs, since the caller's may be blank or few."""
         plan, cpu = self.plan, CpuProgram(self.plan, self.dtype, self.tangent)
-        rows = self._body.batch + 1 if self._cost < 10**6 else 1
+        rows = self._body.batch + 1 if self.code.cost < 10**6 else 1
         X = np.random.default_rng(0).standard_normal(
             (rows + 1, plan.channels, *plan.nodes[0].shape)
         )

@@ -89,7 +89,7 @@ def stages(plan: Plan, tangent: bool) -> list[Stage]:
             node.trained if isinstance(node, Combine) else isinstance(node, Standard)
         )
         parts.append(max([1 + trained, *(parts[source] for source in node.sources)]))
-    end = len(plan.nodes)
+    parts[-1], end = 1 + tangent, len(plan.nodes)  # without weights, the tangent kernel is 0
     found = [Stage(_planes(plan, parts, end - 1, (0, 0)), (0, 0), end, None, (0, 0))]
     needed: dict[int, Pair] = {}
     while True:
@@ -166,23 +166,34 @@ def _planes(plan: Plan, parts: list[int], last: int, radius: Pair) -> list[Plane
     return list(planes.values())
 
 
+def linear_form(node: Node) -> tuple[Callable[[Any, Any], list[Any]], list[float | None]]:
+    """A node that is linear in its sources, as function(states, numbers); and its numbers."""
+    if isinstance(node, Standard):
+        return lambda states, n: rules.standard(*states, *n), [node.weight, node.bias]
+    assert isinstance(node, Combine)
+    numbers = [*node.weights, node.bias]
+    return lambda states, n: rules.combine(states, n[:-1], n[-1], node.trained), numbers
+
+
+def padded(states: Sequence[Sequence[Expression]], parts: int) -> list[list[Expression]]:
+    """`states`, with a tangent of 0 where one is lacking."""
+    return [[*state, literal(state[0].dtype, 0)][:parts] for state in states]
+
+
 def mixed(
     plane: Plane, states: Sequence[Sequence[Expression]], weights: list[float], first: int
-) -> list[Expression]:
-    """The state of a node that is linear in the `states` of its sources.
+) -> tuple[list[Expression], list[Expression | None]]:
+    """The state of a linear node, and the numbers that it reads.
 
-    Its numbers are appended to `weights`, and read through `w`, which points at number `first`.
+    They are appended to `weights`, and read through `w`, which points at number `first`.
     """
-    node, dtype = plane.node, states[0][0].dtype
 
-    def number(value: float | None) -> Any:
+    def number(value: float | None) -> Expression | None:
         if value is None:
             return None
         weights.append(value)
-        return Expression(dtype, f"w[{len(weights) - first - 1}]")
+        return Expression(states[0][0].dtype, f"w[{len(weights) - first - 1}]")
 
-    full = [[*state, literal(dtype, 0)][: plane.parts] for state in states]
-    if isinstance(node, Standard):
-        return rules.standard(full[0], full[1], number(node.weight), number(node.bias))
-    assert isinstance(node, Combine)
-    return rules.combine(full, list(map(number, node.weights)), number(node.bias), node.trained)
+    function, values = linear_form(plane.node)
+    numbers = list(map(number, values))
+    return function(padded(states, plane.parts), numbers), numbers
