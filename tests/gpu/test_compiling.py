@@ -13,6 +13,9 @@ from gpu.test_values import SHAPES
 import gramtree as gt
 from gramtree.kernels.cuda import pairwise
 from gramtree.kernels.cuda.program import Code
+from gramtree.kernels.cuda.reverse import Reversal
+from gramtree.kernels.cuda.stages import stages
+from gramtree.kernels.lowering.reverse import Wanted
 
 pytest.importorskip("cuda.bindings.nvrtc")
 counting = SimpleNamespace(**runpy.run_path(Path(__file__).parents[2] / "benchmarks/gpu_count.py"))
@@ -55,3 +58,13 @@ def test_networks(name, capability):
 def test_formulas(capability, dtype):
     text = pairwise.source(KERNELS["composite"][0].fused(3).formula, dtype)
     assert_within_limits(text, pairwise.THREADS, pairwise.shared_bytes(dtype), capability)
+
+
+@pytest.mark.parametrize(
+    ("name", "capability"), [("flat", 75), ("a pooled signal", 80), ("convnet-gp", 90)]
+)
+def test_reverse_passes(name, capability):
+    network, shape, dtype, tangent = CASES[name]
+    plan, shared = network.plan(shape, True, tangent), MODELS[capability][1]
+    code = Reversal(plan, stages(plan, tangent), dtype, shared, Wanted(True, True, True))
+    assert_within_limits(code.text, code.threads, code.body.shared, capability)

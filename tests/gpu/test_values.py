@@ -70,6 +70,7 @@ SHAPES = {
         (1, 13, 11),
         [*layers(2, padding=0), gt.AvgPool(3), *layers(1), gt.GlobalAvgPool()],
     ),
+    "deep, pooled": ((1, 6, 6), [*layers(6), gt.AvgPool(2), *layers(3), gt.GlobalAvgPool()]),
     "deep": ((5, 4, 4), [*layers(150), gt.Dense()]),
     "a pixel that grows": ((7, 1, 1), [*layers(1, 2, padding=2), gt.GlobalAvgPool()]),
 }

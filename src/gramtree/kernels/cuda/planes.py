@@ -100,10 +100,11 @@ class Planes:
             held = sum(each.parts * max(each.shape) for each in self._held)
             self.registers = max(self.registers, held)
             slots = max(slots, self._held[plane][0] + 1)
+        steps, bulky = list(filter(None, self._steps)), stage.last.parts * tables.dtype.itemsize > 4
         self.last, self.axis = f"a{self._held[stage.last][0]}", self._held[stage.last][1]
         side = rounded_up(max(max(plane.shape) for plane in stage.planes), tables.vector)
         arrays = ", ".join(f"a{slot}[BATCH][{stage.last.parts}][{side}]" for slot in range(slots))
-        self.text = lines(f"real {arrays};", start, _shortest(list(filter(None, self._steps))))
+        self.text = lines(f"real {arrays};", start, _shortest(steps, bulky))
 
     def periods(self, plane: Plane) -> Pair:
         """Along an axis without displacements, the side."""
@@ -289,11 +290,11 @@ def needs_zeros(source: Plane, span: Span, axis: int) -> bool:
     return bool(source.steps[axis]) and windows.centre(span, source.shape[axis]) is None
 
 
-def _shortest(steps: list[str]) -> str:
+def _shortest(steps: list[str], bulky: bool) -> str:
     """The steps as loops. Each `_SWAP` marks where the axes change places.
 
     If `t0` and `t1` do so too, equal layers have equal code. That costs a few registers, so it is
-    done only if it saves much.
+    done only if it saves much, or if the code is `bulky` and so compiles slowly.
     """
     names, swapped = ["t0", "t1"], []
     for step in steps:
@@ -304,4 +305,4 @@ def _shortest(steps: list[str]) -> str:
             names.reverse()
     short = lines(rolled(swapped), _SWAP if names[0] == "t1" else "")
     plain = rolled([step for step in steps if step != _SWAP])
-    return short if short.count("\n") < 0.6 * plain.count("\n") else plain
+    return short if short.count("\n") < (0.8 if bulky else 0.6) * plain.count("\n") else plain
