@@ -61,22 +61,23 @@ def measure(request):
     X = X.transpose(0, 2, 3, 1) if X.ndim == 4 else X
     kernel = stax.serial(translate(request["network"]), stax.Flatten())[2]
 
-    def cross(x, z):
+    def cross(x, z, _=None):
         return kernel(x, z, request["kind"])
 
-    def gradient(x, z):
-        """By both inputs; with `value_and_grad`, so that the value is not optimised away."""
-        return jax.value_and_grad(lambda *both: cross(*both).sum(), (0, 1))(x, z)
+    def gradient(x, z, cotangent):
+        """By both inputs. XLA would spend minutes on folding a constant cotangent."""
+        return jax.value_and_grad(lambda *both: (cotangent * cross(*both)).sum(), (0, 1))(x, z)
 
-    calls = {"cross": cross, "own": lambda x, _: cross(x, None), "gradient": gradient}
+    calls = {"cross": cross, "own": lambda x, *_: cross(x, None), "gradient": gradient}
     jitted = jax.jit(calls[request.get("call", "cross")])
     rates = []
     for batch in request["batches"]:
         x, z = jax.device_put(X[:batch]), jax.device_put(X[len(X) // 2 :][:batch])
-        values = jax.block_until_ready(jitted(x, z))
+        ones = jax.numpy.ones((batch, batch), X.dtype)
+        values = jax.block_until_ready(jitted(x, z, ones))
         for _ in range(request.get("repeats", 3)):
             start = time.perf_counter()
-            jax.block_until_ready(jitted(x, z))
+            jax.block_until_ready(jitted(x, z, ones))
             rates.append(batch**2 / (time.perf_counter() - start))
     if request.get("call") == "gradient":
         return {"rate": max(rates), "values": float(np.linalg.norm(np.float64(values[1][0])))}
