@@ -125,3 +125,9 @@ def test_product_accumulates_in_float64(case, columns, rng):
     W = rng.standard_normal((len(K), columns))
     product = matrix.product(W)[::7]
     np.testing.assert_allclose(product, K[::7].astype(float) @ W, rtol=0, atol=1e-11)
+
+
+def test_a_product_refuses_vectors_of_another_length(case):
+    matrix, K = case
+    with pytest.raises(ValueError, match="shape"):
+        matrix.product(np.ones((len(K) + 16, 2)))

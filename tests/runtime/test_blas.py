@@ -1,5 +1,7 @@
 """In-place BLAS on views of any layout, against NumPy."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -46,3 +48,18 @@ def test_operands_that_blas_would_misread_are_refused():
         blas.gemm(a.astype(np.float32), a, a.copy())
     with pytest.raises(ValueError, match="do not multiply"):
         blas.gemm(a[:3], a, a.copy())
+
+
+def test_a_blas_with_64_bit_integers_gets_them(monkeypatch):
+    assert blas.integer_type(b"void (int *, int *, int *)") == np.int32
+    wide = blas.integer_type(b"void (int64_t *, int64_t *, int64_t *)")
+    seen = []
+
+    def potrf(side, n, a, lda, info):
+        seen.extend([n._obj, lda._obj])
+        ctypes.c_int64.from_address(info).value = 2 + 2**32
+
+    monkeypatch.setattr(blas, "INTEGER", wide)
+    monkeypatch.setattr(blas, "_routine", lambda *_: potrf)
+    assert blas.potrf(np.eye(3)) == 2 + 2**32
+    assert [(ctypes.sizeof(each), each.value) for each in seen] == [(8, 3), (8, 3)]

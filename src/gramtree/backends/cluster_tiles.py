@@ -79,6 +79,7 @@ class ClusterTiles(LowerTiles):
         return block
 
     def product(self, W: Array, mirror: bool = True) -> Array:
+        self._require_vectors(W)
         numbers = range(self.tiling.count(self.n))
         rest = self.tiling.place(numbers[-1])[0].stop - self.n  # of a leading block's last tiles
         shared = self._workers.share(np.pad(W, ((0, rest), (0, 0))))

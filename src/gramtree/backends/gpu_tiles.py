@@ -78,6 +78,7 @@ class GpuTiles(LowerTiles):
 
     def product(self, W: Array, mirror: bool = True) -> Array:
         """The result lies where W does."""
+        self._require_vectors(W)
         across, columns = -(-self.n // self.side), W.shape[1]
         V, result = (self.xp.zeros((across, self.side, columns)) for _ in range(2))
         V.reshape(across * self.side, columns)[: self.n] = moved(W, self.xp)

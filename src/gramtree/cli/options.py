@@ -93,7 +93,8 @@ Tolerance = Annotated[
     float | None, Option(help="The largest relative residual allowed.  [default: 1e-6]")
 ]
 Method = Annotated[
-    str | None, Option(help="cholesky, gofmm or multilevel.  [default: chosen for the matrix]")
+    str | None,
+    Option(help="cholesky, multilevel, gofmm or vecchia.  [default: chosen for the matrix]"),
 ]
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the confusion matrix, as PNG, PDF or SVG.")

@@ -42,7 +42,7 @@ class KernelMatrix(Operator):
         super().__init__(len(self.X), working_dtype(self.X))
         features = math.prod(self.X.shape[1:])
         if fused := self.kernel.fused(features):
-            self.entry_flops = len(fused.weights) * (38 + 3.2 * features)
+            self.entry_flops = len(fused.weights) * (45 + 4 * features)
             self.sparse = fused.reach(1e-16) is not None
         elif self.kernel.costly:  # a network: a matrix product, and on images a few convolutions
             self.entry_flops = 400.0 + features * (100 if self.X.ndim > 2 else 3)

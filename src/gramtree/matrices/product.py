@@ -25,6 +25,8 @@ def tiled_product(
     The tiles (i, j) of one round have the same i + j modulo their count. So no two add to the
     same rows: threads need no lock, and their number does not change the result.
     """
+    if W.ndim != 2 or len(W) != tiles[-1].stop:
+        raise ValueError(f"W must have shape ({tiles[-1].stop}, k), not {W.shape}")
     n, V = len(W), padded(moved(W, xp), np.float64)
     result = aligned(V.T.shape, np.float64, xp).T
 
@@ -75,6 +77,11 @@ def accumulate(
 
     The vectors are in Fortran order. `n` is the size of the problem that the block is part of.
     """
+    for Y, own, other in (direct, rows, cols), (mirrored, cols, rows):
+        if Y is not None and (own.stop > len(Y) or other.stop > len(W) or Y.shape[1] != W.shape[1]):
+            raise ValueError(f"vectors of shapes {W.shape} and {Y.shape} lack rows or columns")
+    if block.shape != (rows.stop - rows.start, cols.stop - cols.start):
+        raise ValueError(f"a block of shape {block.shape} does not fill {rows} × {cols}")
     on_host = namespace(block) is np
     if on_host and not has_contiguous_rows(block):
         block, rows, cols, direct, mirrored = block.T, cols, rows, mirrored, direct

@@ -125,6 +125,10 @@ class LowerTiles(Matrix):
         Matrix.__init__(part, rows, self.dtype)
         return part
 
+    def _require_vectors(self, W: Array) -> None:
+        if W.ndim != 2 or len(W) != self.n:
+            raise ValueError(f"W must have shape ({self.n}, k), not {W.shape}")
+
     def diagonal(self) -> Array:
         self.count(self.n)
         return self._diagonal[: self.n].astype(self.dtype)

@@ -27,6 +27,14 @@ _LARGEST = 4096  # threaded OpenBLAS 0.3.30 crashes on some symmetric updates of
 _PRECISIONS: dict[str, tuple[str, Any]] = {"f": ("s", ctypes.c_float), "d": ("d", ctypes.c_double)}
 
 
+def integer_type(signature: bytes) -> np.dtype[Any]:
+    """That of SciPy's routines, from the C signature of one that takes only integers."""
+    return np.dtype(np.int32 if signature.startswith(b"void (int *") else np.int64)
+
+
+INTEGER = integer_type(_capsule_name(cython_lapack.__pyx_capi__["ilaver"]))
+
+
 @functools.cache
 def _routine(name: str, arguments: int) -> Callable[..., None]:
     capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[name]
@@ -37,13 +45,14 @@ def _routine(name: str, arguments: int) -> Callable[..., None]:
 def call(name: str, dtype: np.dtype[Any], *arguments: str | int | float | Array) -> None:
     """Call a routine, named without its precision letter, with its Fortran arguments.
 
-    Integer results and pivots need int32 arrays. Scalars of the matrix's type must be floats.
+    Integer results and pivots need arrays of `INTEGER`. Real scalars must be floats.
     """
     letter, real = _PRECISIONS[dtype.char]
+    integer = ctypes.c_int32 if INTEGER.itemsize == 4 else ctypes.c_int64
     pointers: list[Any] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            if argument.dtype not in (dtype, np.int32):
+            if argument.dtype not in (dtype, INTEGER):
                 raise TypeError(f"{letter}{name} was given a {argument.dtype} array")
             pointers.append(argument.ctypes.data)
         elif isinstance(argument, str):
@@ -51,7 +60,7 @@ def call(name: str, dtype: np.dtype[Any], *arguments: str | int | float | Array)
         elif isinstance(argument, float | np.floating):
             pointers.append(ctypes.byref(real(argument)))
         else:
-            pointers.append(ctypes.byref(ctypes.c_int(argument)))
+            pointers.append(ctypes.byref(integer(argument)))
     _routine(letter + name, len(pointers))(*pointers)
 
 
@@ -143,6 +152,6 @@ def potrf(a: Array) -> int:
         failed = potrf(a[half:, half:])
         return failed and half + failed
     flip, lda = layout(a)
-    info = np.zeros(1, np.int32)
+    info = np.zeros(1, INTEGER)
     call("potrf", a.dtype, "LU"[flip], len(a), a, lda, info)
     return int(info[0])

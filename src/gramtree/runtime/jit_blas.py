@@ -1,6 +1,7 @@
 """SciPy's BLAS and LAPACK for compiled loops over float64 blocks. The loops' callers check sizes.
 
 The routines are linked by name, since machine code that holds an address cannot be cached.
+Integers are passed in 64 bits, of which a 32-bit BLAS reads the low half: it comes first.
 """
 
 from typing import Any
@@ -49,13 +50,13 @@ _dpstrf = _routine("dpstrf", "lapack")
 @compiled
 def gemm(alpha: float, a: Array, transposed: bool, B: Array, beta: float, C: Array) -> None:
     """C ← alpha·A·B + beta·C in C order, where the flat `a` begins with A or its transpose."""
-    m, n, k = np.int32(len(C)), np.int32(C.shape[1]), np.int32(len(B))
+    m, n, k = np.int64(len(C)), np.int64(C.shape[1]), np.int64(len(B))
     if m == 0 or n == 0 or k == 0:
         for i in range(m if beta != 1 else 0):
             for j in range(n):
                 C[i, j] = beta * C[i, j] if beta else 0.0
         return
-    pitch, one = (m if transposed else k), np.int32(1)
+    pitch, one = (m if transposed else k), np.int64(1)
     if n == 1:
         flag, height = (_N, k) if transposed else (_T, m)
         _dgemv((flag, pitch, height, alpha, a, pitch, B, one, beta, C, one))

@@ -62,15 +62,15 @@ def plan(problem: Problem, method: str = AUTO) -> list[Stage]:
     """The stages of one `method` or of all. Raises MemoryError if none fits."""
     if problem.room <= 0:
         raise out_of_memory(problem, method)
-    complete = _stages(problem, Cholesky.strengths(problem))
+    complete = _complete(problem)
     if problem.compressed:
         stages = _stages(problem, [Factorize()])
-    elif method == Cholesky.name or (method == AUTO and complete and problem.gpu):
-        # float32 only where it is far faster, or is all that fits
-        slow_double = problem.rates.flops(SINGLE) > 4 * problem.rates.flops(DOUBLE)
-        stages = complete if slow_double else complete[-1:]
-    elif method == AUTO and problem.small and complete and complete[-1].method.dtype == DOUBLE:
-        stages = complete[-1:]
+    elif method == Cholesky.name or (
+        method == AUTO and complete and (problem.gpu or problem.small)
+    ):
+        stages = complete
+        if method == AUTO and complete[-1].method.dtype == SINGLE:  # which may prove too coarse
+            stages += _fastest_first(problem, Multilevel.name)
     else:
         stages = _fastest_first(problem, method)
         if stages and method == AUTO:
@@ -113,6 +113,14 @@ def out_of_memory(problem: Problem, method: str, last: str = "") -> MemoryError:
         f"beside the vectors; raise memory{'' if method == AUTO else ' or leave method out'}"
         + (f" ({last})" if last else "")
     )
+
+
+def _complete(problem: Problem) -> list[Stage]:
+    """Cholesky in float64; in float32 where that is far faster, or is all that fits."""
+    double = _stages(problem, [Cholesky(DOUBLE)])
+    if double and problem.rates.flops(SINGLE) <= 4 * problem.rates.flops(DOUBLE):
+        return double
+    return _stages(problem, [Cholesky(SINGLE)]) + double
 
 
 def _refuse_cliff(problem: Problem, stage: Stage) -> None:

@@ -45,7 +45,7 @@ def exact_products(problem: Problem, factor_bytes: int) -> Iterator[Products]:
     beyond = overflow / rates.overflow
     if problem.gpu:
         beyond = min(beyond, problem.evaluation_seconds)
-    seconds = max(reading, arithmetic / rates.flops64) * (share if problem.stored else 1) + beyond
+    seconds = (reading + arithmetic / rates.flops64) * (share if problem.stored else 1) + beyond
     filling = 0 if problem.stored else problem.evaluation_seconds + FILLING * reading + 2 * beyond
     yield Products(True, overflow, seconds, filling + seconds, reading / problem.triangle)
     if not (problem.stored or problem.store or problem.gpu):

@@ -123,21 +123,24 @@ class Solver:
 
     def solve(self, B: Any, tol: float = 1e-6, check: str = "exact") -> Solution:
         """As `gramtree.solve`. `entries` counts from the making of the solver."""
-        n, values = self.n, vectors("B", B, self.n)
+        values = vectors("B", B, self.n)
         tol = real_number("tol", tol, positive=True)
         if check not in ("exact", "sampled"):
             raise ValueError(f"check must be 'exact' or 'sampled', not {check!r}")
-        columns = values.reshape(n, values.size // n)
-        problem = self._problem(columns.shape[1], tol, check == "sampled")
+        # Holding BLAS once costs a small system less than holding it at every step.
+        with serial_blas if self.n <= TILE else nullcontext():
+            return self._solve(values, tol, check == "sampled")
+
+    def _solve(self, values: Array, tol: float, may_sample: bool) -> Solution:
+        columns = values.reshape(self.n, values.size // self.n)
+        problem = self._problem(columns.shape[1], tol, may_sample)
         stages, X = self._planned(problem), np.zeros(columns.shape)
         residual, sampled, attempts, error = 0.0, False, [], None
         wanted = np.flatnonzero(columns.any(axis=0))
         for span in spans(len(wanted), self._workspace.columns):
             batch = columns[:, wanted[span]].astype(np.float64, copy=False)
             refinement = Refinement(self._system, batch, tol, problem.sampled)
-            # Holding BLAS once costs a small system less than holding it at every step.
-            with serial_blas if n <= TILE else nullcontext():
-                attempts += stages.run(refinement.improve)
+            attempts += stages.run(refinement.improve)
             if stages.preconditioner is None:
                 self._stages = None
                 raise out_of_memory(problem, self._method, attempts[-1].reason)

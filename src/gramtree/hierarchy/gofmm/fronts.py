@@ -62,7 +62,7 @@ class IndefinitePivot:
     def __init__(self, block: Array, coupling: Array) -> None:
         self.factor, self.coupling = np.array(block, order="F"), coupling
         m = len(block)
-        self._exchanges, info = np.empty(m, np.int32), np.zeros(1, np.int32)
+        self._exchanges, info = np.empty(m, blas.INTEGER), np.zeros(1, blas.INTEGER)
         blas.call("getrf", block.dtype, m, m, self.factor, m, self._exchanges, info)
         if info[0]:
             raise NotPositiveDefiniteError(

@@ -15,6 +15,7 @@ from gramtree.solvers.workspace import WIDEST, Workspace
 SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 EFFICIENCY = 0.75  # of a factorisation, against one large matrix product
 STEP_SECONDS = 5e-4  # that an iteration takes however small the matrix
+ROW_FLOPS = 8e4  # for each row, that the many small calls of a substitution take
 VECTOR_FLOPS = 5000  # that it takes for each number in B
 INDEFINITE = (
     "A + shift·I is indefinite: it has a negative eigenvalue that rounding does not explain. "
@@ -92,7 +93,11 @@ class Method(ABC):
         """To apply the factor to all columns."""
         size, rates = self.nbytes(problem), problem.rates
         arithmetic = 4 * size / self.dtype.itemsize * problem.columns / rates.flops(self.dtype)
-        return max(2 * size / rates.memory, arithmetic / EFFICIENCY)
+        return (
+            3 * size / rates.memory
+            + arithmetic / EFFICIENCY
+            + problem.n * ROW_FLOPS / rates.flops64
+        )
 
     def covers(self, other: "Method") -> bool:
         """Whether `other` would iterate no faster than this one."""
