@@ -152,7 +152,8 @@ class Workspace:
             self._compressor = self._compressor or Compressor(
                 self.host_matrix, check="sampled", seed=self.seed, memory=max(memory, 1)
             )
-            H = self._compressor.compress(tol, product_only=product_only)
+            slack = 10 if product_only else 1  # an iteration corrects what its products miss
+            H = self._compressor.compress(tol, product_only=product_only, slack=slack)
             self._compression = H, tol, product_only
         return H
 
