@@ -82,14 +82,14 @@ def gemm(alpha: float, a: Array, transposed: bool, B: Array, beta: float, C: Arr
                 step,
             )
     if tiled < n:
-        flag, rest = _T if transposed else _N, np.int32(n - tiled)
+        flag, rest = _T if transposed else _N, np.int64(n - tiled)
         _dgemm((_N, flag, rest, m, k, alpha, B[0, tiled:], n, a, pitch, beta, C[0, tiled:], n))
 
 
 @compiled
 def divide_lower(L: Array, transposed: bool, B: Array) -> None:
     """B ← L⁻¹·B, or L⁻ᵀ·B, for the lower triangle L. Both are in C order."""
-    m, k, flag = np.int32(len(B)), np.int32(B.shape[1]), _T if transposed else _N
+    m, k, flag = np.int64(len(B)), np.int64(B.shape[1]), _T if transposed else _N
     if B.size:
         _dtrsm((_R, _U, flag, _N, k, m, 1.0, L, m, B, k))
 
@@ -97,7 +97,7 @@ def divide_lower(L: Array, transposed: bool, B: Array) -> None:
 @compiled
 def gram(A: Array) -> Array:
     """The upper triangle of A·Aᵀ, for an A in C order that is not empty. The rest is not set."""
-    m, k = np.int32(len(A)), np.int32(A.shape[1])
+    m, k = np.int64(len(A)), np.int64(A.shape[1])
     G = np.empty((len(A), len(A)))
     _dsyrk((_L, _T, m, k, 1.0, A, k, 0.0, G, m))
     return G
@@ -109,15 +109,15 @@ def pivoted_cholesky(G: Array, floor: float) -> tuple[Array, int]:
 
     Also returns how many rows of U there are: one for each pivot above `floor`.
     """
-    m, order, rank = np.int32(len(G)), np.empty(len(G), np.int32), np.zeros(2, np.int32)
+    m, order, rank = np.int64(len(G)), np.zeros(len(G), np.int64), np.zeros(2, np.int64)
     _dpstrf((_L, m, G, m, order, rank, floor, np.empty(2 * len(G)), rank[1:]))
-    for k in range(len(G)):
-        order[k] -= 1
-    return order, rank[0]
+    if m > 1 and not order[-1]:  # a 32-bit LAPACK fills only the first half
+        order = order.view(np.int32)[:m].astype(np.int64)
+    return order - 1, rank[0]
 
 
 @compiled
 def divide_upper(U: Array, count: int) -> None:
     """U[:count, count:] ← U[:count, :count]⁻¹·U[:count, count:], for a square upper triangle."""
-    m, k = np.int32(len(U)), np.int32(count)
-    _dtrsm((_R, _L, _N, _N, np.int32(m - k), k, 1.0, U, m, U[0, count:], m))
+    m, k = np.int64(len(U)), np.int64(count)
+    _dtrsm((_R, _L, _N, _N, np.int64(m - k), k, 1.0, U, m, U[0, count:], m))
