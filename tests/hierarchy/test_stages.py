@@ -43,7 +43,7 @@ def test_affinities_are_those_of_the_gram_vectors(unit, rng):
 
 def test_spread_rows_reach_every_cluster(rng):
     X = np.repeat([0.0, 1.0, 2.0, 3.0], [50, 1, 30, 2])[:, None] + 0.01 * rng.random((83, 1))
-    assert sorted(X[metric_of(X).spread(rng.permutation(83)[None], 4)[0], 0].round()) == [
+    assert sorted(X[metric_of(X).spread(rng.permutation(83)[None], 4)[0][0], 0].round()) == [
         0,
         1,
         2,

@@ -49,15 +49,19 @@ class Metric:
         block *= self.scale
         return block
 
-    def spread(self, sets: Array, count: int) -> Array:
-        """Of each row of `sets`, `count` indices, each the farthest from those before it."""
+    def spread(self, sets: Array, count: int) -> tuple[Array, Array]:
+        """Of each row of `sets`, `count` indices, each the farthest from those before it.
+
+        Also returns the affinity of each with the nearest of those.
+        """
         places = np.empty((len(sets), min(count, sets.shape[1])), np.intp)
+        gaps = np.empty(places.shape)
 
         def choose(span: slice) -> None:
-            _farthest_first(self.affinities(sets[span], sets[span]), places[span])
+            _farthest_first(self.affinities(sets[span], sets[span]), places[span], gaps[span])
 
         parallel_map(choose, spans(len(sets), max(BATCH // (sets.shape[1] ** 2 or 1), 1)))
-        return np.take_along_axis(sets, places, axis=1)
+        return np.take_along_axis(sets, places, axis=1), gaps
 
     def affinities(self, rows: Array, cols: Array) -> Array:
         """1 for equal vectors and 0 for orthogonal ones, as in the module's formulas.
@@ -80,12 +84,14 @@ class Metric:
 
 
 @compiled
-def _farthest_first(blocks: Array, places: Array) -> None:
+def _farthest_first(blocks: Array, places: Array, gaps: Array) -> None:
     """In each block, the first is the farthest from row 0."""
     closest = np.zeros(blocks.shape[1])
     for b in range(len(blocks)):
         latest = 0
         for k in range(places.shape[1] + 1 if places.size else 0):
+            if k:
+                gaps[b, k - 1] = closest[latest]
             for j in range(len(closest)):
                 closest[j] = max(closest[j] if k > 1 else 0, abs(blocks[b, latest, j]))
             if k:

@@ -116,7 +116,7 @@ class Gofmm:
     def compress(self, probe: Probe, request: Request) -> tuple[Nested, Measurement]:
         """The compression and its error. A miss is repeated with better samples or a lower aim."""
         tol, small = request.tol, self._n <= READ_WHOLE
-        if small and request.budget is None:
+        if request.budget is None and (small or not self._neighbours):
             request = replace(request, budget=0)
         neighbours = self._neighbours if request.budget or not small else 0
         aim = SAMPLED_AIM if probe.sampled else AIM

@@ -79,7 +79,7 @@ def nearby_nodes(
     repeated among a few representatives of each leaf, and then of ever larger nodes. `degree` is
     the number of leaves that a leaf is adjacent to.
     """
-    members = metric.spread(leaves.padded(), REPRESENTATIVES)
+    members = metric.spread(leaves.padded(), REPRESENTATIVES)[0]
     members, owner = members.ravel(), np.arange(len(leaves)).repeat(members.size // len(leaves))
     count = min(int(NEARBY * REPRESENTATIVES * degree), MOST_NEARBY)
     lists: list[sparse.csr_array] = []

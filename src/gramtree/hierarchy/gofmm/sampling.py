@@ -20,7 +20,7 @@ from gramtree.runtime.jit import compiled
 
 NEIGHBOUR_SHARE = 0.1  # of a sample, for neighbours whose entries fall off slowly
 HOPS = 3  # along links, from a node to columns whose entries fall off fast
-SURROUNDING = 6  # the nodes around a near field are drawn whole, up to so many times the count
+SURROUNDING = 18  # the nodes around a near field are drawn whole, up to so many times the count
 _FREE, _SEEN, _TAKEN, _NEAR, _NEAR_SEEN = range(5)
 
 

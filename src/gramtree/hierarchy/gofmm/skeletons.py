@@ -21,7 +21,7 @@ LIGHT_FLOPS = 5e5
 POOL = 4  # columns drawn for each that is kept
 THINNED_ABOVE = 48  # rows above which thinning the pool costs less than it saves
 STEP = 8  # every eighth row scores the pool's columns
-SPREAD_ROWS = 14  # or so many at the extremes, if the pool encloses the node and is far larger
+SPREAD_ROWS, MOST_SPREAD_ROWS = 12, 48  # or so many extreme ones, if the pool encloses the node
 SMALL_SAMPLE = 400  # smaller samples are cheap, and a high rank overfits them: they get more
 WIDENING = 1.5  # of the sample that is kept beyond a near field
 PILOTS, NEARLY_ALL = 8, 0.88  # nodes that are tried first, and the share of their rows
@@ -154,8 +154,7 @@ class Skeletonizer:
         widening = WIDENING if strata.has_near_field else 1
         offsets = self._rng.random((len(candidates), 2))
         large = nodes[(candidates.sizes[nodes] > THINNED_ABOVE) & strata.enclosing]
-        extremes = self._metric.spread(candidates.padded(large), SPREAD_ROWS)
-        spread = dict(zip(large, extremes, strict=True))
+        spread = dict(zip(large, self._extremes(candidates.padded(large)), strict=True))
 
         def fit(j: int, rank: float) -> Interpolation:
             """Sample for the expected rank, and again for any rank if that was too low."""
@@ -179,6 +178,13 @@ class Skeletonizer:
         light = rows**2 * target.columns(min(expected, rows)) < LIGHT_FLOPS
         with serial_blas:  # even for one node, since BLAS's threads would spin long afterwards
             return map_nodes(lambda k: fit(nodes[k], ranks[nodes[k]]), len(nodes), light)
+
+    def _extremes(self, nodes: Array) -> list[Array]:
+        """Rows that cover each node. A sparse one gets more, to lie as close as is usual."""
+        rows, gaps = self._metric.spread(nodes, MOST_SPREAD_ROWS)
+        usual = np.median(gaps[:, SPREAD_ROWS]) if len(nodes) else 0
+        counts = np.maximum(np.count_nonzero(gaps < usual, axis=1), SPREAD_ROWS)
+        return [own[:count] for own, count in zip(rows, counts, strict=True)]
 
     def _thinned(
         self, few: Array, pool: Sample, count: float, noise: float, offset: float, close_up: bool
