@@ -50,7 +50,8 @@ class Dots:
         """The products of all lanes of two ranges of groups."""
         self._require_packed(x, features)
         self._require_packed(z, features)
-        result = aligned((x.shape[1] * self.lanes, z.shape[1] * self.lanes), self.dtype)
+        shape = x.shape[1] * self.lanes, z.shape[1] * self.lanes
+        result = aligned(shape, self.dtype, clear=False)
         sizes = len(result), z.shape[1], features, x.strides[0], *z.strides[:2], result.strides[0]
         self._multiply(*(a.ctypes.data for a in (x, z, result)), *sizes)
         return result
@@ -97,10 +98,18 @@ def _pack(dtype: np.dtype[Any]) -> Function:
 
 
 def _multiply(dtype: np.dtype[Any]) -> Function:
+    f = Function("multiply", *_MULTIPLY, dtype)
+    _multiply_run(f, 0)
+    with f.loop(_runs(f), 1) as run:
+        _multiply_run(f, run)
+    return f
+
+
+def _multiply_run(f: Function, run: Integer) -> None:
     """A run of z's groups stays in the nearest cache while the rows of x pass."""
-    f, size, vector = Function("multiply", *_MULTIPLY, dtype), dtype.itemsize, vector_bytes()
+    size, vector = f.dtype.itemsize, vector_bytes()
     height, last = vector // 8, f.integer("sub", "%groups", 1)
-    with f.loop(_runs(f)) as run, f.loop("%groups", step=GROUPS) as first:
+    with f.loop("%groups", step=GROUPS) as first:
         groups = [f.smaller(f.integer("add", first, i), last) for i in range(GROUPS)]
         zs = [f.at("%z", (run, "%z_run_bytes"), (group, "%group_bytes")) for group in groups]
         with f.loop("%rows", step=height) as row:
@@ -108,7 +117,7 @@ def _multiply(dtype: np.dtype[Any]) -> Function:
             x = f.at("%x", (run, "%x_run_bytes"), (group, "%group_bytes"), (lane, size))
             rows = [f.at("%result", (f.integer("add", row, i), "%pitch")) for i in range(height)]
             targets = [f.at(start, (group, vector)) for start in rows for group in groups]
-            for target in targets:
+            for target in targets if run else ():
                 f.prefetch(target)
 
             def products(index: Integer) -> Lanes:
@@ -119,5 +128,5 @@ def _multiply(dtype: np.dtype[Any]) -> Function:
                 return Lanes(f, [a for a in left for _ in right]) * Lanes(f, [*right] * height)
 
             sums = f.total(_run_length(f, run), products, len(targets))
-            f.store(f.load(targets) + sums, targets)  # a repeated last group is stored twice
-    return f
+            # All loads come first, so a repeated last group is only stored twice.
+            f.store(f.load(targets) + sums if run else sums, targets)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gramtree.kernels.arithmetic import RUN
 from gramtree.kernels.cpu.code import Code
 from gramtree.kernels.cpu.compiler import vector_bytes
 from gramtree.kernels.cpu.dots import GROUPS, dots
@@ -32,7 +33,9 @@ class CpuProgram(Program):
         record = max(self._own.record_shape[0], plan.flat * plan.channels // 2, 1) * vector_bytes()
         self.panel = self.lanes * max(min(_PANEL_BYTES // record, 4096 // self.lanes), 1)
         groups = int(np.clip(_TILE_BYTES // record, 1, 512 // self.lanes))
-        self._tile_width = self.lanes * (_FLAT_GROUPS if plan.flat else groups)
+        if plan.flat:  # with few features, wider tiles spread the cost of starting one
+            groups = _FLAT_GROUPS * (1 if plan.channels > RUN else 2)
+        self._tile_width = self.lanes * groups
 
     @functools.cached_property
     def _cross(self) -> Code:
