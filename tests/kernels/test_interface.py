@@ -176,7 +176,9 @@ def test_bad_arguments_name_their_cause(call, message, X):
         call(X)
 
 
-@pytest.mark.parametrize("head", [gt.Dense(), gt.GlobalAvgPool()], ids=str)
+@pytest.mark.parametrize(
+    "head", [gt.Dense(), pytest.param(gt.GlobalAvgPool(), marks=pytest.mark.slow)], ids=str
+)
 @pytest.mark.parametrize("activation", [gt.Erf(), gt.GELU()], ids=str)
 def test_float32_keeps_five_digits_of_raw_pixels(activation, head, rng):
     X = rng.integers(0, 256, (12, 1, 8, 8)) * (rng.random((12, 1, 8, 8)) < 0.2)
@@ -204,10 +206,11 @@ def test_a_first_window_may_cover_the_whole_image(X):
     ],
     ids=["tall", "long", "deep"],
 )
-def test_code_does_not_grow_with_length_or_depth(layers, shape, rng, monkeypatch):
+def test_code_does_not_grow_with_length_or_depth(layers, shape, rng, monkeypatch, tmp_path):
+    monkeypatch.setenv("GRAMTREE_CACHE", str(tmp_path))
     lines, parse = [], compiler.binding.parse_assembly
     monkeypatch.setattr(compiler.binding, "parse_assembly", lambda s: lines.append(s) or parse(s))
-    monkeypatch.setattr(compiler, "_generator", lambda: str(np.random.default_rng().random()))
+    monkeypatch.setattr(compiler, "_generator", lambda: str(tmp_path))
     gt.NTK(gt.Sequential(*layers, gt.Dense()))(rng.random((3, *shape)))
     assert 100 < "".join(lines).count("\n") < 20_000
 

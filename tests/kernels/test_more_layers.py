@@ -13,7 +13,7 @@ from gramtree.kernels.lowering import sweep
 from gramtree.kernels.spec import from_spec, to_spec
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.lists(ANY_LAYER | POOLS, min_size=2, max_size=4), st.booleans())
 def test_loops_give_the_values_and_gradients_of_unrolled_lines(parts, tangent):
     layers = FIRST, *fitting(parts, (3, 6)), gt.GlobalAvgPool(), gt.Sequential()

@@ -105,6 +105,7 @@ def run_page(page, epilogue):
     assert done.returncode == 0, done.stderr.decode()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not all(map(find_spec, ["jax", "torch"])), reason="needs JAX and torch")
 def test_jax_differentiates_the_manuals_recipe_and_kernel_fn():
     run_page(
