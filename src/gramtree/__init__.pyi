@@ -19,6 +19,7 @@ from .kernels.classic import RationalQuadratic as RationalQuadratic
 from .kernels.empirical import EmpiricalNTK as EmpiricalNTK
 from .kernels.layers import GELU as GELU
 from .kernels.layers import AvgPool as AvgPool
+from .kernels.layers import ChannelsFirst as ChannelsFirst
 from .kernels.layers import Conv1d as Conv1d
 from .kernels.layers import Conv2d as Conv2d
 from .kernels.layers import Dense as Dense

@@ -14,6 +14,7 @@ import numpy as np
 from gramtree.data.arrays import file_kind, open_zip, read_npy
 from gramtree.data.writing import atomic
 from gramtree.kernels.base import Kernel
+from gramtree.kernels.graph import AxesError
 from gramtree.kernels.spec import from_spec, to_spec
 from gramtree.runtime.checks import Array
 
@@ -119,9 +120,22 @@ def _verified(manifest: dict[str, Any], archive: zipfile.ZipFile) -> Any:
         if manifest["sha256"] != _digest(content, archive):
             raise ValueError("its manifest does not match its checksum")
         return _revive(content, archive)
-    loaded = _revive(content, archive)  # format 1 has no such checksum, so it is tried out
-    _try_out(loaded)
+    try:
+        _try_out(loaded := _revive(content, archive))  # format 1 has no such checksum
+    except AxesError:  # its networks took inputs of any shape as having their channels first
+        _try_out(loaded := _revive(_channels_first(content), archive))
     return loaded
+
+
+def _channels_first(value: Any) -> Any:
+    """A part of a manifest, with `ChannelsFirst` before each network in it."""
+    if isinstance(value, list):
+        return list(map(_channels_first, value))
+    if not isinstance(value, dict):
+        return value
+    if "type" in value and value["type"] != "NTK":
+        return ["ChannelsFirst", value]
+    return {key: _channels_first(item) for key, item in value.items()}
 
 
 def _try_out(loaded: Any) -> None:

@@ -164,3 +164,16 @@ def test_what_cannot_be_saved_leaves_no_file(tmp_path, thing, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gt.save(thing, tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "skipped", "shape", "expected"),
+    [
+        ("windows-on-rows", 0, (9,), [0.42629375, 0.48442405]),
+        ("channels-last", 12 * 9, (6, 6, 3), [0.44043988, 0.65655569]),
+    ],
+)
+def test_format_1_models_keep_axes_that_are_now_refused(name, skipped, shape, expected, rng):
+    rng.random(skipped)
+    inputs, model = rng.random((2, *shape)), gt.load(SAMPLES / f"{name}.gramtree")
+    np.testing.assert_allclose(model.predict(inputs), expected, rtol=1e-6)

@@ -12,6 +12,10 @@ from gramtree.kernels.rules import Rule
 MAX_NODES = 20_000
 
 
+class AxesError(ValueError):
+    """The inputs lack the axes that a network needs, or seem to have them in another order."""
+
+
 @dataclass(frozen=True)
 class Add(Node):
     """A constant plus a weighted sum."""

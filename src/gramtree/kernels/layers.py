@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gramtree.kernels import rules
-from gramtree.kernels.graph import Graph
+from gramtree.kernels.graph import AxesError, Graph
 from gramtree.kernels.network import Layer
 from gramtree.kernels.parameters import Change
 from gramtree.kernels.plan import Span
@@ -79,7 +79,7 @@ def _require_positions(layer: Layer, graph: Graph, axes: int) -> None:
     if graph.axes != axes:
         wanted = ["", "signals (n, channels, length)", "images (n, channels, height, width)"][axes]
         given = ["rows (n, features)", "signals", "images"][graph.axes]
-        raise ValueError(f"{layer!r} takes {wanted}, but the inputs are {given}; reshape them")
+        raise AxesError(f"{layer!r} takes {wanted}, but the inputs are {given}; reshape them")
 
 
 @dataclass(frozen=True, repr=False)
@@ -287,6 +287,22 @@ class GlobalAvgPool(Layer):
     def lower(self, graph: Graph, source: int) -> int:
         _require_positions(self, graph, graph.axes or 2)
         return graph.pool(source, graph.whole(source))
+
+
+@dataclass(frozen=True)
+class ChannelsFirst(Layer):
+    """Says that the inputs' channels come first, however many. A row is then one position.
+
+    Example:
+        >>> Sequential(ChannelsFirst(), Conv2d(3), Dense())(np.ones((2, 64, 8, 4))).shape
+        (2, 2)
+    """
+
+    trusts_axes = True
+
+    def lower(self, graph: Graph, source: int) -> int:
+        graph.axes = graph.axes or 2
+        return source
 
 
 @dataclass(frozen=True, init=False)

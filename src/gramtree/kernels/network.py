@@ -15,7 +15,7 @@ from gramtree.kernels.cpu.program import CpuProgram
 from gramtree.kernels.cuda.compiler import Target, current_target
 from gramtree.kernels.evaluation import DOUBLE, Gradients
 from gramtree.kernels.folding import Folding
-from gramtree.kernels.graph import Graph
+from gramtree.kernels.graph import AxesError, Graph
 from gramtree.kernels.lowering.reverse import Wanted
 from gramtree.kernels.plan import Plan
 from gramtree.kernels.precision import delicate_margin, in_range, narrowed, saturating
@@ -54,12 +54,12 @@ class NetworkKernel(Kernel):
                 f"pass {name}[:, None]"
             )
         last = X.ndim > 2 and X.shape[-1] <= _MOST_COLOURS and min(X.shape[1:-1]) >= _LEAST_SIDE
-        if last and any(part.spatial for part in parts):
+        if last and any(p.spatial for p in parts) and not any(p.trusts_axes for p in parts):
             axes = "(n, channels, length)" if X.ndim == 3 else "(n, channels, height, width)"
-            raise ValueError(
+            raise AxesError(
                 f"{name} has shape {X.shape}, which seems to have its channels last, but a network "
                 f"takes {axes}; pass np.moveaxis({name}, -1, 1). For inputs that really have "
-                f"{X.shape[1]} channels, put their longest side last, or use gramtree.nt"
+                f"{X.shape[1]} channels, begin the network with ChannelsFirst()"
             )
         return X
 
@@ -244,10 +244,12 @@ class Layer(NetworkKernel):
     Attributes:
         spatial: whether it tells positions from channels.
         takes_signals: whether it is for inputs of shape (n, channels, length).
+        trusts_axes: whether it says that the inputs have their channels first.
     """
 
     spatial: ClassVar[bool] = False
     takes_signals: ClassVar[bool] = False
+    trusts_axes: ClassVar[bool] = False
 
     @abstractmethod
     def lower(self, graph: Graph, source: int) -> int:

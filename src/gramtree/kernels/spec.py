@@ -23,7 +23,7 @@ _MAKERS: list[Callable[..., Kernel]] = [
     *(layers.ReLU, layers.LeakyReLU, layers.Erf, layers.GELU),
     *(layers.Sequential, layers.Sum, layers.Mixture, layers.resnet_block),
     *(layers.Conv1d, layers.Standard, activations.Scale, activations.Normalize),
-    *(activations.Sin, activations.Exp, activations.ExpNormalized),
+    *(layers.ChannelsFirst, activations.Sin, activations.Exp, activations.ExpNormalized),
     *(NTK, Gaussian, Matern, RationalQuadratic, Periodic, Linear),
     *(Constant, KernelSum, KernelProduct),
 ]

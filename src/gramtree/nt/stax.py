@@ -86,7 +86,7 @@ def _weighted(
     checked = layers.Dense(_squared(W_std), 0 if b_std is None else _squared(b_std))
 
     def add(flow: Flow, sides: Sides, *geometry: Any) -> Flow:
-        conv = translation.Conv(*geometry, **checked.arguments())
+        conv = layers.Conv2d(*geometry, **checked.arguments())
         made = layers.Standard(conv, flow.shape[-1] / s[0], b_std is not None) if standard else conv
         return flow.then(made, shape=(*sides, outputs), gaussian=True)
 

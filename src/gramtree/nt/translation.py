@@ -17,13 +17,6 @@ from gramtree.kernels.windows import window_spans
 from gramtree.nt.unsupported import refuse
 
 
-@dataclass(frozen=True, repr=False)
-class Conv(layers.Conv2d):
-    """A convolution whose inputs are known to have their axes in the right order."""
-
-    spatial = False
-
-
 @dataclass(frozen=True)
 class Pool(Layer):
     """A mean over a window, with padding counted as zeros."""
@@ -84,7 +77,7 @@ class Flow:
                 f"kernels with spatial axes, here {self.shape[:-1]}",
                 "end the network with Flatten or GlobalAvgPool",
             )
-        return layers.Sequential(*self.parts)
+        return layers.Sequential(layers.ChannelsFirst(), *self.parts)
 
 
 Flows = Any  # a Flow, or between FanOut and FanInSum a list of Flows
