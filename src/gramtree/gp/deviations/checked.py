@@ -145,14 +145,21 @@ class Checked:
             left = int(np.isnan(q).sum())
             if not left or 2 * stage.most > solver.n:
                 return
-            others = solver.forecast(left + self._solved)
-            setup = 0 if self._local.has_probes else solver.forecast(PROBES).solving / 2
-            fits = solver.fits(12 * stage.most**2 * thread_count())
-            if not fits or stage.flops(left) / others.flops + setup > others.least:
+            if not solver.fits(12 * stage.most**2 * thread_count()):
                 return
-            if probed is not None or self._local.promising(forms, stage):
-                probed = forms.product(self._local.probes[0]) if probed is None else probed
-                self._local.improve(forms, stage, probed, q, error)
+            local, others = self._local, solver.forecast(left + self._solved)
+            groups, flops = local.pilot(forms, stage, q)
+            seconds = flops / others.flops
+            setup = 0 if local.has_probes else solver.forecast(PROBES).solving / 2
+            if 3 * (seconds + setup) > others.least:  # too little to gain, as it may yet fail
+                return
+            if probed is None and not local.promising(forms, stage):
+                continue
+            probed = forms.product(local.probes[0]) if probed is None else probed
+            passing = local.attempt(forms, groups, probed, q, error)
+            # Unless nearly all pass, the rest need a factor or more neighbours all the same.
+            if np.isnan(q).any() and seconds < passing**3 * others.least:
+                local.improve(forms, stage, probed, q, error)
 
     def _from_pivots(self, forms: Forms, q: Array, error: Array) -> None:
         """With a low-rank factor, the variances that its pivots all but explain.

@@ -21,11 +21,13 @@ from gramtree.runtime.points import compact_order
 from gramtree.runtime.threads import parallel_map, spans
 from gramtree.solvers.solver import Solver
 
+Group = tuple[Array, Array]  # some forms, and the rows that they share
+
 PROBES = 16
 # The largest measured error that is accepted, and then added. With 16 probes, a form passes with
 # more than 2·ACCURACY of error left with a probability below 1 in 3,000.
 ACCEPTED = ACCURACY / 2
-TRIAL_POINTS = 5
+TRIAL_POINTS, PILOT_GROUPS = 5, 6
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,6 @@ class Stage:
     count: int
     group: int
     most: int
-
-    def flops(self, points: int) -> float:
-        """Roughly. Points that lie far apart share less, and cost more."""
-        return (points / self.group + 2) * (0.7 * self.most) ** 3
 
 
 STAGES = Stage(64, 128, 1000), Stage(180, 256, 2000), Stage(500, 1024, 4500)
@@ -67,20 +65,35 @@ class Local:
         points = np.unique(np.linspace(0, len(forms) - 1, TRIAL_POINTS).astype(np.intp))
         return bool(np.mean(parallel_map(settled, points[:, None])) > 0.5)
 
+    def pilot(self, forms: Forms, stage: Stage, q: Array) -> tuple[list[Group], float]:
+        """A few groups from all over the forms that are NaN in `q`, and the flops for all forms.
+
+        Points that lie far apart share few neighbours, and so cost much more each.
+        """
+        left = self._in_order(forms, stage, q)
+        pieces = spans(len(left), min(stage.group, -(-len(left) // PILOT_GROUPS)))
+        chosen = pieces[:: max(len(pieces) // PILOT_GROUPS, 1)]
+        groups = [next(self._groups(forms, left[piece], stage)) for piece in chosen]
+        each = [len(rows) ** 2 * (len(rows) / 2 + 100) / len(which) for which, rows in groups]
+        return groups, len(left) * float(np.mean(each))
+
+    def attempt(
+        self, forms: Forms, groups: list[Group], probed: Array, q: Array, error: Array
+    ) -> float:
+        """As `improve` for these groups alone. Returns the share of their forms that passed."""
+        passed = parallel_map(lambda group: self._check(forms, group, probed, q, error), groups)
+        return float(np.mean(passed))
+
     def improve(self, forms: Forms, stage: Stage, probed: Array, q: Array, error: Array) -> None:
         """Replace each NaN in `q` for which `stage` passes the check, and set its rounding `error`.
 
         `probed` is `forms.product(probes[0])`.
         """
-        multiplied, left = self.probes[1], np.flatnonzero(np.isnan(q))
-        left = left[compact_order(forms.points[left], self._neighbourhoods.units, stage.group // 8)]
+        left = self._in_order(forms, stage, q)
 
         def work(span: slice) -> None:
-            for which, rows in self._groups(forms, left[span], stage):
-                values, explained, error[which] = self._solve(forms, which, rows, multiplied)
-                missed = np.mean(np.square(probed[which] - explained), axis=1)
-                passed = missed <= ACCEPTED * forms.size(values, which) + error[which]
-                q[which] = np.where(passed, values + missed, np.nan)
+            for group in self._groups(forms, left[span], stage):
+                self._check(forms, group, probed, q, error)
             advance(span.stop - span.start)
 
         with progress.task("Predicting from neighbours", len(left)) as advance:
@@ -105,11 +118,23 @@ class Local:
         probes = (factor.precondition(B) + solved) / 2
         return probes, solver.multiply(probes)
 
+    def _in_order(self, forms: Forms, stage: Stage, q: Array) -> Array:
+        left = np.flatnonzero(np.isnan(q))
+        return left[compact_order(forms.points[left], self._neighbourhoods.units, stage.group // 8)]
+
+    def _check(self, forms: Forms, group: Group, probed: Array, q: Array, error: Array) -> float:
+        which, rows = group
+        values, explained, error[which] = self._solve(forms, which, rows, self.probes[1])
+        missed = np.mean(np.square(probed[which] - explained), axis=1)
+        passed = missed <= ACCEPTED * forms.size(values, which) + error[which]
+        q[which] = np.where(passed, values + missed, np.nan)
+        return float(passed.mean())
+
     def _rows(self, forms: Forms, which: Array, count: int) -> Array:
         near = self._neighbourhoods.around(forms.points[which], count)
         return np.union1d(near, forms.own_rows(which))
 
-    def _groups(self, forms: Forms, which: Array, stage: Stage) -> Iterator[tuple[Array, Array]]:
+    def _groups(self, forms: Forms, which: Array, stage: Stage) -> Iterator[Group]:
         """Points in compact order, halved until they share few enough rows."""
         rows = self._rows(forms, which, stage.count)
         if len(rows) <= stage.most or len(which) == 1:
