@@ -61,7 +61,7 @@ def test_formulas(capability, dtype):
 
 
 @pytest.mark.parametrize(
-    ("name", "capability"), [("flat", 75), ("a pooled signal", 80), ("convnet-gp", 90)]
+    ("name", "capability"), [("flat", 75), ("a pooled signal", 80), ("n1", 90)]
 )
 def test_reverse_passes(name, capability):
     network, shape, dtype, tangent = CASES[name]

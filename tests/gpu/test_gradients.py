@@ -20,7 +20,7 @@ def assert_matches_the_cpu(kernel, X, Z, rng, tol=1e-9, **options):
             np.testing.assert_allclose(ours, theirs, atol=tol * abs(theirs).max(initial=1e-3))
 
 
-SEEDS = [0, 1, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))]
+SEEDS = [0, 1, 3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 24))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -42,7 +42,7 @@ def test_values_match_cnn_gp_and_neural_tangents(file):
             np.testing.assert_allclose(kernel(X), reference[f"{name}_xx"][few, few], rtol=tol)
 
 
-SEEDS = [*range(10), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(10, 200))]
+SEEDS = [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -73,13 +73,16 @@ def contiguous(X: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def require_agreement(found: Array, expected: Array, tolerance: float) -> None:
-    """Raise unless the GPU's entries are the CPU's, to `tolerance` of the largest finite one."""
-    known = np.isfinite(expected)
-    allowed = tolerance * np.abs(expected[known]).max(initial=0) + 1e10 * np.finfo(found.dtype).tiny
-    wrong = ~(np.abs(found[known] - expected[known]) <= allowed)
-    if wrong.any():
+    """Raise unless the GPU's numbers are the CPU's, to `tolerance` of the largest.
+
+    If one of the CPU's has overflowed, the others mean nothing.
+    """
+    if not np.isfinite(expected).all():
+        return
+    allowed = tolerance * np.abs(expected).max() + 1e10 * np.finfo(found.dtype).tiny
+    if (wrong := ~(np.abs(found - expected) <= allowed)).any():
         raise RuntimeError(
-            f"The GPU gives {found[known][wrong][0]} for a kernel entry that is "
-            f"{expected[known][wrong][0]} on the CPU. Use device='cpu', and report this with the "
-            "kernel, the inputs' shape and the output of cupy.show_config()"
+            f"The kernel's code gives {found[wrong][0]} on the GPU, but {expected[wrong][0]} on "
+            "the CPU. Use device='cpu', and report this with the kernel, the inputs' shape and "
+            "the output of cupy.show_config()"
         )

@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -136,22 +135,24 @@ class Pullback:
 
 
 def _compare(program: CudaProgram, wanted: Wanted) -> None:
-    plan, xp = program.plan, namespace(program.weights)
-    shape = 2, 1, plan.channels, *plan.nodes[0].shape
-    arguments: list[Any] = [*np.random.default_rng(0).standard_normal(shape), np.ones((1, 1))]
-    arguments = [array.astype(program.dtype) for array in arguments]
+    xp, (X, Z), ones = (
+        namespace(program.weights),
+        program.random_inputs(2)[:, None],
+        np.ones((1, 1)),
+    )
+    on_cpu = CpuProgram(program.plan, program.dtype, program.tangent)
     with progress.shown_by(None):
-        found = Pullback(program, *map(xp.asarray, arguments), wanted, compare=False)  # type: ignore
-        expected = cpu.Pullback(
-            CpuProgram(plan, program.dtype, program.tangent), *arguments, wanted
-        )  # type: ignore
+        found = Pullback(program, xp.asarray(X), xp.asarray(Z), xp.asarray(ones), wanted, False)
+        expected = cpu.Pullback(on_cpu, X, Z, ones, wanted)
     tolerance = 30 * math.sqrt(np.finfo(program.dtype).eps)
-    for ours, theirs in (found.of_x, expected.of_x), (found.of_z, expected.of_z):
+    least = tolerance * expected.diagonals[0]  # a derivative that is truly 0 has only rounding
+
+    def compare(ours: Array | None, theirs: Array | None) -> None:
         if ours is not None and theirs is not None:
-            require_agreement(moved(ours), theirs, tolerance)
-    if wanted.weights and found.of_weights:
-        both = (
-            np.hstack([each.of_weights[node] for node in found.of_weights])
-            for each in (found, expected)
-        )
-        require_agreement(*both, tolerance)  # type: ignore
+            require_agreement(np.append(moved(ours), least), np.append(theirs, least), tolerance)
+
+    compare(found.of_x, expected.of_x)
+    compare(found.of_z, expected.of_z)
+    if nodes := list(found.of_weights):
+        ours, theirs = found.of_weights, expected.of_weights
+        compare(np.hstack([ours[n] for n in nodes]), np.hstack([theirs[n] for n in nodes]))

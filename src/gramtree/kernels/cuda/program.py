@@ -138,19 +138,20 @@ class CudaProgram(Program):
         x, z, result, *rest = arguments
         code.launch(name, blocks, x, z, self.weights, work, result, tiles, *rest)
 
+    def random_inputs(self, count: int) -> Array:
+        """For comparisons with the CPU, since the caller's may be blank or few."""
+        shape = count, self.plan.channels, *self.plan.nodes[0].shape
+        return np.random.default_rng(0).standard_normal(shape).astype(self.dtype)
+
     def _compare(self) -> None:
-        """Random inputs, since the caller's may be blank or few."""
-        plan, cpu = self.plan, CpuProgram(self.plan, self.dtype, self.tangent)
         rows = self._body.batch + 1 if self.code.cost < 10**6 else 1
-        X = np.random.default_rng(0).standard_normal(
-            (rows + 1, plan.channels, *plan.nodes[0].shape)
-        )
-        X = X.astype(self.dtype)
+        X, cpu = self.random_inputs(rows + 1), CpuProgram(self.plan, self.dtype, self.tangent)
         with progress.shown_by(None):
-            on_gpu = self._xp.asarray(X)
-            results = self.block(on_gpu[:rows], on_gpu[rows:]), cpu.block(X[:rows], X[rows:])
-        found, expected = (np.append(moved(values), of_x) for values, of_x, _ in results)
+            x = self._xp.asarray(X)
+            results = self.block(x[:rows], x[rows:]), cpu.block(X[:rows], X[rows:])
+        found, expected = (np.hstack([moved(values)[:, 0], *own]) for values, *own in results)
         # Where rounding is magnified, it is to about its square root.
-        steep = self.tangent or any(isinstance(n, Activate) and n.rule.steep for n in plan.nodes)
-        rounding = float(np.finfo(self.dtype).eps) * (1000 + 10 * len(plan.nodes))
+        rules = [node.rule for node in self.plan.nodes if isinstance(node, Activate)]
+        steep = self.tangent or any(r.steep or r.safe_variance[0] < math.inf for r in rules)
+        rounding = float(np.finfo(self.dtype).eps) * (1000 + 10 * len(self.plan.nodes))
         require_agreement(found, expected, math.sqrt(rounding) if steep else rounding)
