@@ -4,9 +4,11 @@ It gets gramtree's plan, so it too has its weights folded, and its variances com
 Covariances are (x, z, height, width), or with pools (x, z, height, width, height, width).
 """
 
+import functools
 import math
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.functional import avg_pool2d, pad
 
 from gramtree.kernels.plan import Activate, Combine, Pool, Window
@@ -80,15 +82,20 @@ def own_deviations(plan, X):
 
 def forms(plan, X, Z):
     """For each way to write the windows, a compiled function without arguments for K(X, Z)."""
-    of_x, of_z = own_deviations(plan, X), own_deviations(plan, Z)
+    arguments = X, Z, own_deviations(plan, X), own_deviations(plan, Z)
+    for window in [by_slices] if plan.pooled_area > 1 else [by_slices, by_avg_pool]:
+        torch.compiler.reset()
+        # Traced first, so that no Python can break the graph that the compiler fuses.
+        graph = make_fx(kernel(plan, window), tracing_mode="fake")(*arguments)
+        compiled = torch.compile(graph, dynamic=False, fullgraph=True)
+        yield window.__name__, functools.partial(compiled, *arguments)
 
-    def kernel(window, X, Z, of_x, of_z):
+
+def kernel(plan, window):
+    def function(X, Z, of_x, of_z):
         def deviations(index, _):
             return outer(plan, of_x[index], of_z[index].transpose(0, 1))
 
         return covariances(plan, window, X[:, None], Z[None], deviations)
 
-    for window in [by_slices] if plan.pooled_area > 1 else [by_slices, by_avg_pool]:
-        torch.compiler.reset()
-        compiled = torch.compile(kernel, dynamic=False)
-        yield window.__name__, lambda f=compiled, w=window: f(w, X, Z, of_x, of_z)
+    return function
