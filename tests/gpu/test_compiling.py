@@ -49,6 +49,8 @@ def test_networks(name, capability):
     threads = code.body.team * code.body.teams
     made = assert_within_limits(code.text, threads, code.body.shared, capability)
     if (name, capability) == ("convnet-gp", 90):
+        if not counting.find_nvidia_binary_utility("nvdisasm"):
+            pytest.skip("counting needs nvidia-cuda-nvdisasm")
         counts = counting.instructions_of_a_pair(code, made.cubin)
         assert counts["MUFU"] == pytest.approx(2 * 7 * 28, abs=1)  # so the count is right
         assert not {"DADD", "DFMA", "DMUL", "F2F", "STL"} & set(counts)
