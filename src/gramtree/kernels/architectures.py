@@ -88,7 +88,15 @@ ARCHITECTURES: dict[str, Callable[[], Layer]] = {
 
 
 def architecture(name: str) -> Layer:
-    """The network called `name`, in any letter case and with - or _."""
+    """The network called `name`, in any letter case and with - or _.
+
+    Raises:
+        ValueError: for an unknown name. The message lists the known ones.
+
+    Example:
+        >>> architecture("convnet-gp").layers()
+        8
+    """
     key = str(name).strip().lower().replace("_", "-")
     if key not in ARCHITECTURES:
         raise ValueError(

@@ -260,6 +260,9 @@ class AvgPool(Brief):
     Args:
         kernel_size: one whole number, or (down, across) for images.
         stride: likewise; `kernel_size` unless given.
+
+    Example:
+        >>> net = Sequential(Conv2d(3), ReLU(), AvgPool(2), Dense())
     """
 
     kernel_size: PerAxis
@@ -307,7 +310,15 @@ class ChannelsFirst(Layer):
 
 @dataclass(frozen=True, init=False)
 class Sequential(Layer):
-    """The layers in order. With none it is the identity."""
+    """The layers in order. With none it is the identity.
+
+    Raises:
+        TypeError: if an argument is not a layer.
+
+    Example:
+        >>> Sequential(Dense(var_weight=2), ReLU(), Dense())(np.ones((1, 10))).round(6)
+        array([[1.]])
+    """
 
     mods: tuple[Layer, ...]
 
@@ -362,12 +373,20 @@ class Branches(Brief):
 
 @dataclass(frozen=True, repr=False)
 class Sum(Branches):
-    """The sum of the branches' kernels."""
+    """The sum of the kernels of `mods`, a list of branches whose results have one size.
+
+    Example:
+        >>> residual = Sum([Sequential(), Sequential(ReLU(), Conv2d(3))])
+    """
 
 
 @dataclass(frozen=True, repr=False)
 class Mixture(Branches):
-    """The branches' kernels weighted by the softmax of the logits, or equally."""
+    """The kernels of the branches `mods`, weighted by the softmax of the logits, or equally.
+
+    Example:
+        >>> mostly_narrow = Mixture([Conv2d(3), Conv2d(7)], logit_proportions=[2, 0])
+    """
 
     logit_proportions: Sequence[float] | None = None
 
@@ -393,7 +412,16 @@ class Mixture(Branches):
 
 
 def resnet_block(stride: int = 1, projection_shortcut: bool = False, multiplier: int = 1) -> Layer:
-    """A pre-activation residual block of two 3×3 convolutions."""
+    """A pre-activation residual block of two 3×3 convolutions.
+
+    Args:
+        stride: of the first convolution.
+        projection_shortcut: whether the shortcut is a 1×1 convolution even at a stride of 1.
+        multiplier: of the channels in `nn`.
+
+    Example:
+        >>> net = Sequential(Conv2d(3), resnet_block(), resnet_block(stride=2), ReLU(), Dense())
+    """
     stride, multiplier = whole_number("stride", stride), whole_number("multiplier", multiplier)
 
     def conv(size: int, stride: int) -> Conv2d:
