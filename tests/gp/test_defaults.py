@@ -32,7 +32,7 @@ def coverage(model, Z, truth, rng):
     return np.mean(np.abs(errors) < 1.96 * np.sqrt(std**2 + model.noise_))
 
 
-@pytest.mark.parametrize(("column", "value"), [(0, 999), (1, -9999), (2, 1e12)])
+@pytest.mark.parametrize(("column", "value"), [(0, 999), (1, -9999), (2, -1.7e308)])
 def test_a_stray_cell(rng, column, value):
     X, y, Z = sample(rng)
     labels = wave(X) > 0.5
@@ -97,6 +97,12 @@ def test_a_table_appended_twice_with_one_true_replicate(rng, decimals):
     assert 0.06 < gt.GPRegressor().fit(np.tile(X, (2, 1)), np.tile(y, 2)).noise_ < 0.125
 
 
+def test_copies_that_passed_through_float32(rng):
+    X, y, _ = sample(rng)
+    model = gt.GPRegressor().fit(np.r_[X, X.astype(np.float32)], np.r_[y, y.astype(np.float32)])
+    assert model.noise_ == pytest.approx(0.01, rel=0.3)
+
+
 def test_coarse_replicates_are_not_copies(rng):
     X, y = np.repeat(np.arange(6.0), 50)[:, None], rng.random(300) < 0.9
     mean = gt.GPRegressor().fit(X, y).predict(X)
@@ -124,6 +130,22 @@ def test_a_noisy_target_beside_a_noise_free_one(rng, tmp_path):
     np.testing.assert_allclose(std[:, 3], 5 * std[:, 0], rtol=0.02)
     gt.save(model, tmp_path / "model")
     np.testing.assert_allclose(gt.load(tmp_path / "model").predict(Z), mean, atol=1e-6)
+
+
+def test_targets_of_different_shapes_get_kernels_of_their_own(rng, tmp_path):
+    def truth(X):
+        return np.c_[X[:, 0] + X[:, 1], np.sin(20 * X[:, 2])]
+
+    X, Z = rng.random((2, 200, 3))
+    model = gt.GPRegressor(store=tmp_path / "K.h5")
+    model.fit(X, truth(X) + [0, 0.1] * rng.standard_normal((200, 2)))
+    gt.save(model, tmp_path / "model")
+    for fitted in model, gt.load(tmp_path / "model"):
+        assert len(set(fitted.kernel_)) == 2
+        assert rmse(fitted.predict(Z), truth(Z)) < 0.035
+        np.testing.assert_allclose(
+            fitted.predict(Z, return_std=True)[0], fitted.predict(Z), atol=1e-6
+        )
 
 
 def test_a_noise_that_the_data_cannot_determine_errs_high(rng):

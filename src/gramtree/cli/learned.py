@@ -38,6 +38,9 @@ def summary(model: Any, reading: Reading, as_json: bool) -> dict[str, Any]:
 
 def _kernel(kernel: Any, names: list[str], as_json: bool) -> dict[str, Any]:
     """The kernel, and for a table the finite length scales of each of its parts, by column."""
+    if isinstance(kernel, list):  # one for each target
+        each = enumerate((_kernel(own, names, as_json) for own in kernel), 1)
+        return {f"target_{k}_{key}": value for k, lines in each for key, value in lines.items()}
     vectors = [
         value
         for name, value in kernel.nested_arguments().items()

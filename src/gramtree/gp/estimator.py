@@ -43,18 +43,24 @@ class GaussianProcess(Observing):
     client: Any
     seed: int
 
-    _posteriors: list[Posterior]  # one for each group of targets that share a ratio of noise
+    _posteriors: list[Posterior]  # one for each group of targets that share kernel and shift
     _groups: Array  # each target's group
 
     @property
     def _posterior(self) -> Posterior:
-        """The first. All have the same kernel and inputs."""
+        """The first. All have the same inputs."""
         return self._posteriors[0]
 
     @property
-    def kernel_(self) -> Kernel:
-        """The kernel in use, with any parameters that were learned."""
-        return self._posterior.kernel
+    def kernel_(self) -> Any:
+        """The kernel in use, as learned. It is a list if the targets have different ones."""
+        if self._one_kernel:
+            return self._posterior.kernel
+        return [self._posteriors[group].kernel for group in self._groups]
+
+    @property
+    def _one_kernel(self) -> bool:
+        return all(other.kernel == self._posterior.kernel for other in self._posteriors[1:])
 
     def _original_inputs(self) -> Array:
         """The training inputs; of whitened ones, which are slow to restore, at most 1,000."""
@@ -110,20 +116,22 @@ class GaussianProcess(Observing):
     def state(self) -> dict[str, Any]:
         """Everything that `save` writes."""
         check_is_fitted(self)
-        if not self.kernel_.storable:
+        if not (kernel := self._posterior.kernel).storable:
             raise TypeError(
-                f"a model file holds no code, so the kernel {self.kernel_!r} cannot be saved; "
-                "use pickle"
+                f"a model file holds no code, so the kernel {kernel!r} cannot be saved; use pickle"
             )
         dtype = checked_dtype(self.dtype)
         plain: dict[str, Any] = {"dtype": None if dtype is None else dtype.name}
         if not isinstance(self.kernel, Kernel | None):
-            plain["kernel"] = self.kernel_
+            plain["kernel"] = kernel
         return {
             "parameters": self.get_params(deep=False) | _OF_THIS_MACHINE | plain,
             "fitted": {name: getattr(self, name) for name in self._SAVED if hasattr(self, name)},
             "posterior": self._posterior.state(),
-            "others": [{"shift": p.shift, "weights": p.weights} for p in self._posteriors[1:]],
+            "others": [
+                {name: getattr(other, name) for name in ("kernel", "shift", "weights")}
+                for other in self._posteriors[1:]
+            ],
             "groups": self._groups,
             "whitening": self._whitening and asdict(self._whitening),
         }
@@ -147,7 +155,8 @@ class GaussianProcess(Observing):
         check_is_fitted(self)
         for posterior in self._posteriors:
             posterior.use(**vars(self._settings()))
-            posterior.store = self._readable_store()
+            stored = posterior is self._posterior or posterior.kernel == self._posterior.kernel
+            posterior.store = self._readable_store() if stored else None
 
     def _readable_store(self) -> str | os.PathLike[str] | None:
         """The store, if it holds the posteriors' matrix."""
@@ -172,7 +181,7 @@ class GaussianProcess(Observing):
         """New inputs, treated as the training inputs were."""
         self._prepare()
         X = self._like_training(X)
-        if isinstance(self.kernel_, foreign.Precomputed):
+        if isinstance(self._posterior.kernel, foreign.Precomputed):
             if deviations:
                 raise ValueError(
                     "deviations need the kernel among the new inputs, which kernel='precomputed' "
@@ -180,12 +189,16 @@ class GaussianProcess(Observing):
                 )
             return X[:, foreign.Precomputed.rows(self._posterior.X)]
         X = cast(self._arranged(X), self._posterior.X.dtype)
-        return self.kernel_.inputs("X", X if self._whitening is None else self._whitening(X))
+        return self._posterior.kernel.inputs(
+            "X", X if self._whitening is None else self._whitening(X)
+        )
 
     def _means(self, Z: Array) -> Array:
         """(len(Z), targets) for `_inputs`, about a mean of 0."""
+        if not self._one_kernel:
+            return self._by_target([posterior.mean(Z) for posterior in self._posteriors])
         weights = self._by_target([posterior.weights for posterior in self._posteriors])
-        if isinstance(self.kernel_, foreign.Precomputed):
+        if isinstance(self._posterior.kernel, foreign.Precomputed):
             return Z @ weights
         first = self._posterior
         if len(self._posteriors) > 1:  # one pass over the entries serves all

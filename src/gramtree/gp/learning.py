@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,7 @@ EXACT_UP_TO = 2500  # observations, for a kernel that was given
 NEIGHBOURS = 31  # so that a term's block is a whole number of vectors wide
 MOST_TERMS = 12_000
 EVIDENT = 2.0  # nats; a smaller change of the likelihood may be chance
+_INSURANCE = 0.004  # nats per observation that a cautious noise may cost
 _FEWEST_IMAGES, _IMAGES = 200, 1400  # that stand for all, since a network's entries are costly
 _COSTLY_TERMS = 2000  # which take as many entries
 _MOST_PROBED = 40  # parameters whose curvatures are worth two evaluations each
@@ -35,11 +36,13 @@ class Learned:
             closed form from the final solve.
         shifts: each target's noise per unit of amplitude, unless the noise was given. For
             labels, 0 stands for the least that rounding allows.
+        losses: minus each target's log likelihood per observation, up to one constant.
     """
 
     kernel: Kernel
     amplitude: float
     shifts: Array
+    losses: Array = field(default_factory=lambda: np.zeros(0))
 
 
 class Evidence:
@@ -89,7 +92,7 @@ class Evidence:
         return objective.guess(guess.kernel, chosen)
 
     def cautious(self, objective: Objective, guess: Guess) -> Guess:
-        """`guess` with each noise that might as well be zero at the most that it might as well be.
+        """`guess` with each noise that the data leave open at the most that it might as well be.
 
         Otherwise inputs near the training inputs could get absurd confidence.
         """
@@ -108,18 +111,20 @@ class Evidence:
         shifts = np.exp(levels) * objective.diagonal(kernel)
         if self.given.labels and not objective.noise_given:
             shifts *= objective.guess(kernel, -np.inf).loss > guess.loss + EVIDENT
-        return Learned(kernel, objective.amplitude(kernel, levels), shifts)
+        losses = objective.losses(kernel, levels) / objective.terms.count
+        losses += objective.counted * np.log(objective.variance) / 2
+        return Learned(kernel, objective.amplitude(kernel, levels), shifts, losses)
 
 
 def _cautious_level(objective: Objective, guess: Guess, group: Array) -> float:
-    """If the group might as well have no noise, the highest level that it might as well have."""
+    """If the group might as well have four times its noise, the highest such level."""
 
     def plausible(level: float) -> bool:
         moved = objective.guess(guess.kernel, np.where(group, level, guess.levels))
-        return moved.loss < guess.loss + EVIDENT
+        return moved.loss < guess.loss + max(EVIDENT, _INSURANCE * objective.terms.count)
 
     low, high = float(guess.levels[group][0]), objective.level_bounds[1]
-    if not plausible(low - np.log(100)):
+    if not plausible(low + np.log(4)):
         return low
     high = max(min(high, 0.0), low)  # noise beyond the signal would erase what little is known
     while high - low > 0.3:

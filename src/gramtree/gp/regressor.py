@@ -12,11 +12,13 @@ from gramtree.gp import foreign
 from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal
 from gramtree.gp.learning import Evidence, Learned, learn
 from gramtree.gp.objective import Given
-from gramtree.gp.posterior import Posterior, draws
-from gramtree.gp.structure import learn_default
+from gramtree.gp.posterior import Posterior, draws, new_solver
+from gramtree.gp.structure import learn_by_groups
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
+from gramtree.kernels.matrix import KernelMatrix
 from gramtree.runtime.checks import Array, real_number, whole_number
+from gramtree.solvers.solver import Solution
 
 
 class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
@@ -43,7 +45,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
 
     Attributes:
         kernel_, noise_, amplitude_, mean_: as given or learned. With several targets, a learned
-            noise and amplitude have one value for each.
+            noise and amplitude have one value for each. So has the default kernel, as a list, if
+            the targets need different ones.
         method_, iterations_, residual_, entries_: what the solve did.
 
     Example:
@@ -99,10 +102,10 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         means = _averages(data.Y) if mean is None else np.full(data.Y.shape[1], mean)
         data = replace(data, Y=data.Y - means)
         given = Given(_fixed("amplitude", self.amplitude, learning, 1.0, positive=True), ridge)
-        model = self._learn(kernel, data, given, X.dtype)
-        self._solve(foreign.native(model.kernel), data, model)
+        models = self._learn(kernel, data, given, X.dtype)
+        self._solve(data, models)
 
-        amplitudes = np.full(len(means), model.amplitude)
+        amplitudes = np.full(len(means), models[0][1].amplitude)
         if given.amplitude is None and data.noise is None:
             amplitudes = np.where(self._misfit > 0, self._misfit / len(data.X), 1.0)
         self.mean_, self.amplitude_ = _per_target(means), _per_target(amplitudes)
@@ -115,32 +118,39 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
 
     def _learn(
         self, kernel: Kernel | None, data: Observations, given: Given, rounding: np.dtype[Any]
-    ) -> Learned:
-        evidence = Evidence(data, given, self._settings().seed)
+    ) -> list[tuple[Array, Learned]]:
+        """Columns of targets, with the model of each set."""
+        evidence, columns = Evidence(data, given, self._settings().seed), np.arange(data.Y.shape[1])
         if kernel is None:
-            return learn_default(evidence, rounding)
+            return learn_by_groups(evidence, rounding)
         amplitude_known = given.amplitude is not None or data.noise is None
         noise_known = data.noise is not None or given.ridge is not None
         if amplitude_known and noise_known and not self.optimize:
-            return Learned(kernel, given.amplitude or 1.0, np.zeros(data.Y.shape[1]))
-        return learn(kernel, evidence, self.optimize)
+            return [(columns, Learned(kernel, given.amplitude or 1.0, np.zeros(len(columns))))]
+        return [(columns, learn(kernel, evidence, self.optimize))]
 
-    def _solve(self, kernel: Kernel, data: Observations, model: Learned) -> None:
-        """Once for each distinct ratio of noise to amplitude, on the same entries."""
-        levels, groups = np.unique(model.shifts, return_inverse=True)
-        if data.noise is not None:
-            shifts = [data.noise / model.amplitude]
-        elif (ridge := self._ridge()) is not None:
-            diagonal = kernel.paired(data.X, None, data.X.dtype)
-            shifts = [np.full(len(data.X), ridge * mean_diagonal(diagonal))]
-        else:
-            shifts = [np.full(len(data.X), level) for level in levels]
-        solver, fits = self._solver(kernel, data, shifts[0]), []
-        for group, shift in enumerate(shifts):
-            targets = replace(data, Y=data.Y[:, groups == group])
-            own = solver.with_shift(shift) if group else solver
-            fits.append(self._condition(kernel, targets, own))
+    def _solve(self, data: Observations, models: list[tuple[Array, Learned]]) -> None:
+        """Once for each kernel and ratio of noise to amplitude. Ratios share a kernel's entries."""
+        groups, fits = np.empty(data.Y.shape[1], int), list[tuple[Posterior, Solution]]()
+        for columns, model in models:
+            kernel, solver = foreign.native(model.kernel), None
+            for level in np.unique(model.shifts):
+                shift = self._shift(kernel, data, model.amplitude, level)
+                if solver is None:  # a store holds one matrix, that of the first kernel
+                    matrix, store = KernelMatrix(kernel, data.X), None if fits else self.store
+                    solver = new_solver(matrix, shift, self._settings(), store)
+                else:
+                    solver = solver.with_shift(shift)
+                groups[chosen := columns[model.shifts == level]] = len(fits)
+                fits.append(self._condition(kernel, replace(data, Y=data.Y[:, chosen]), solver))
         self._record(data, groups, fits)
+
+    def _shift(self, kernel: Kernel, data: Observations, amplitude: float, learned: float) -> Array:
+        if data.noise is not None:
+            return data.noise / amplitude
+        if (ridge := self._ridge()) is not None:
+            learned = ridge * mean_diagonal(kernel.paired(data.X, None, data.X.dtype))
+        return np.full(len(data.X), learned)
 
     def predict(
         self, X: Any, return_std: bool = False, return_cov: bool = False, with_noise: bool = False

@@ -26,13 +26,39 @@ _MOST_STARTS = 10  # length scales
 _FEWEST_FOR_TWO = 50  # observations for a second scale
 _TERMS_PER_FEATURE = 40  # with which a loose prior does not overfit
 _ROUNDING = 1e-5  # a spread, relative to the values, that a file's few digits could cause
+_REMOTE = 1e30  # spreads; no length scale reaches a stray input beyond
 _APART = 8.0  # the ratio of the two scales, to start from
 
 
 def learn_default(evidence: Evidence, rounding: np.dtype[Any]) -> Learned:
     """The kernel and noise for inputs (n, features) that came in the type `rounding`."""
+    data = evidence.data
+    spread, local = spreads(data.X.astype(np.float64, copy=False), float(np.finfo(rounding).eps))
+    centre = np.median(data.X[:: len(data.X) // 100 + 1], axis=0)
+    X = data.X.clip(centre - _REMOTE * spread, centre + _REMOTE * spread)
+    if not np.array_equal(X, data.X):  # squares would overflow
+        evidence = Evidence(replace(data, X=X), evidence.given, evidence.seed)
     with learning_task():
-        return _Search(evidence, float(np.finfo(rounding).eps)).run()
+        return _Search(evidence, spread, local, centre).run()
+
+
+def learn_by_groups(evidence: Evidence, rounding: np.dtype[Any]) -> list[tuple[Array, Learned]]:
+    """Columns of targets with their models: one for all, unless some gain clearly by their own.
+
+    A target that the shared kernel does not suit looks noisy, so it is in a group apart.
+    """
+    shared, data = learn_default(evidence, rounding), evidence.data
+    models, sharing = [], np.ones(len(shared.shifts), bool)
+    for shift in levels if len(levels := np.unique(shared.shifts)) > 1 else ():
+        columns = np.flatnonzero(shared.shifts == shift)
+        part = Evidence(replace(data, Y=data.Y[:, columns]), evidence.given, evidence.seed)
+        own = learn_default(part, rounding)
+        if np.mean(shared.losses[columns] - own.losses) > 0.02 + 5 * EVIDENT / len(data.X):
+            models.append((columns, own))
+            sharing[columns] = False
+    if sharing.any():
+        models.append((np.flatnonzero(sharing), replace(shared, shifts=shared.shifts[sharing])))
+    return models
 
 
 class _Search:
@@ -49,11 +75,11 @@ class _Search:
     full: Objective
     metric: Array
 
-    def __init__(self, evidence: Evidence, epsilon: float) -> None:
+    def __init__(self, evidence: Evidence, spread: Array, local: Array, centre: Array) -> None:
         self.evidence, self.X = evidence, evidence.data.X.astype(np.float64, copy=False)
         self.labels, self.firm = evidence.given.labels, False
         self.smoothnesses = SMOOTHNESSES[:2] if self.labels else SMOOTHNESSES
-        self.spread, self.local = spreads(self.X, epsilon)
+        self.spread, self.local, self.centre = spread, local, centre
         self.extent = np.where(np.isfinite(self.spread), self.spread, 0)
         self.effort = min(1, _WIDE / self.X.shape[1]) ** 0.5
         # Labels are far from Gaussian, and their columns say much the same.
@@ -184,7 +210,7 @@ class _Search:
 
     def _without_rounding(self, guess: Guess) -> Guess:
         """Without each feature that may hold only rounding, unless it clearly matters."""
-        size = np.abs(np.median(self.X[:: len(self.X) // 100 + 1], axis=0))
+        size = np.abs(self.centre)
         for k in np.flatnonzero(self.spread < np.maximum(_ROUNDING * size, _ROUNDING**3))[:_WIDE]:
             kept = np.arange(len(size)) != k
             parts = [

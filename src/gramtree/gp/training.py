@@ -53,24 +53,14 @@ class Observations:
         agree by chance. Coarse ones do, so they count as copies only if most repeated inputs have
         one target throughout, and each input keeps the proportions of its targets.
         """
-        first, inputs = _groups(self.X)
-        if len(first) == len(inputs):
+        with np.errstate(over="ignore"):  # copies may have passed through float32
+            inputs, targets = (_groups(a.astype(np.float32))[1] for a in (self.X, self.Y))
+        if inputs.max() + 1 == len(inputs):
             return self
-        targets = _groups(self.Y)[1]
-        distinct, row = _groups(np.c_[inputs, targets])
-        counts, copies = np.bincount(targets[distinct]), np.bincount(row)
-        chance = counts @ (counts - 1.0) / max(len(distinct) * (len(distinct) - 1.0), 1)
-        if chance >= _RARE_TIES:
-            unanimous = np.bincount(inputs[distinct]) == 1
-            if unanimous[np.bincount(inputs) > 1].mean() < (1 + chance) / 2:
-                return self
-            divisors = np.zeros(len(first), int)
-            np.gcd.at(divisors, inputs[distinct], copies)
-            copies = divisors[inputs[distinct]]
-        place = np.argsort(np.argsort(row, kind="stable"))
-        turn = (place - place[distinct][row]) // copies[row]  # each run of copies becomes one row
-        kept, group = _groups(np.c_[row, turn])
-        return replace(self[kept], rows=group[self.rows])
+        kept, group = _groups(np.c_[inputs, targets])
+        if _chance_of_ties(targets[kept]) >= _RARE_TIES:
+            kept, group = _coarse_copies(_groups(self.X)[1], _groups(self.Y)[1])
+        return self if len(kept) == len(group) else replace(self[kept], rows=group[self.rows])
 
     def without_strays(self) -> "Observations":
         """Without the rows, at most one in a hundred, whose target lies far beyond all others.
@@ -96,6 +86,26 @@ class Observations:
             stacklevel=3,
         )
         return self[np.flatnonzero(~strays)]
+
+
+def _chance_of_ties(values: Array) -> float:
+    """That two of these whole numbers are equal."""
+    counts = np.bincount(values)
+    return float(counts @ (counts - 1.0)) / max(len(values) * (len(values) - 1), 1)
+
+
+def _coarse_copies(inputs: Array, targets: Array) -> tuple[Array, Array]:
+    """As `_groups`, from the numbers of the rows' inputs and targets; see `without_copies`."""
+    distinct, row = _groups(np.c_[inputs, targets])
+    unanimous = (np.bincount(inputs[distinct]) == 1)[np.bincount(inputs) > 1]
+    if unanimous.sum() < len(unanimous) * (1 + _chance_of_ties(targets[distinct])) / 2:
+        everyone = np.arange(len(row))
+        return everyone, everyone
+    divisors = np.zeros(inputs.max() + 1, int)
+    np.gcd.at(divisors, inputs[distinct], np.bincount(row))
+    place = np.argsort(np.argsort(row, kind="stable"))
+    turn = (place - place[distinct][row]) // divisors[inputs]  # a run of copies becomes one row
+    return _groups(np.c_[row, turn])
 
 
 def _groups(values: Array) -> tuple[Array, Array]:
