@@ -15,6 +15,7 @@ from gramtree.runtime.checks import Array
 
 _WORK = 1e9  # entries × probes that cost too little to notice
 _FEWEST_PROBES = 6
+_RIDGES = 10.0 ** np.arange(-6, 1.1, 0.5)  # to try
 _SPACING = 40  # training points for each that a probe holds
 
 
@@ -67,3 +68,22 @@ def fit_temperature(scores: Array, Y: Array, counts: Array | None = None) -> flo
         return -np.average(np.sum(truth * logarithms, axis=1), weights=counts)
 
     return size * float(np.exp(minimize_scalar(loss, bounds=(-12, 12), method="bounded").x))
+
+
+def needed_noise(K: Array, Y: Array) -> float:
+    """The noise for this kernel matrix and these ±1 targets, or 0 unless some clearly helps.
+
+    It is the least whose leave-one-out log loss is within a standard error of the best. The
+    marginal likelihood would take a network's misfit for noise, and cost accuracy.
+    """
+    values, vectors = np.linalg.eigh(K.astype(np.float64))
+    shifts, truth = _RIDGES * (values.mean() or 1.0), (per_class(Y) + 1) / 2
+    along, squares, losses = vectors.T @ Y, vectors**2, np.empty((len(_RIDGES), len(Y)))
+    for loss, shift in zip(losses, shifts, strict=True):
+        inverse = 1 / (values.clip(0) + shift)
+        scores = Y - vectors @ (inverse[:, None] * along) / (squares @ inverse)[:, None]
+        logarithms = log_softmax(per_class(scores) / fit_temperature(scores, Y), axis=1)
+        loss[:] = -np.sum(truth * logarithms, axis=1)
+    excess = losses - losses[losses.mean(axis=1).argmin()]
+    means, errors = excess.mean(axis=1), excess.std(axis=1) / np.sqrt(len(Y))
+    return 0.0 if means[0] <= 2 * errors[0] else float(shifts[np.argmax(means <= errors)])

@@ -10,9 +10,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from gramtree.gp import foreign, subset
-from gramtree.gp.calibration import Probes, fit_temperature, per_class
+from gramtree.gp.calibration import Probes, fit_temperature, needed_noise, per_class
 from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal, tiny_shift
-from gramtree.gp.learning import Evidence, Learned, learn, noise_on_a_sample
+from gramtree.gp.learning import Evidence, Learned, learn
 from gramtree.gp.mirrors import Folding, mirror_partners
 from gramtree.gp.objective import Given
 from gramtree.gp.posterior import Posterior, new_solver, solve_with_enough_noise
@@ -25,6 +25,7 @@ from gramtree.runtime.checks import Array
 from gramtree.solvers.solver import Solution, Solver
 
 _JUDGED = 256  # inputs outside the subset whose scores calibrate the probabilities
+_SAMPLE = 200, 1400  # the fewest and the most inputs on which a network's noise is chosen
 _TRIAL_TOL = 1e-3  # of the solves that only judge the subset's size
 
 
@@ -148,7 +149,10 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         elif self.optimize or (unknown and not kernel.costly):
             model = learn(kernel, evidence, self.optimize)
         else:
-            shift = noise_on_a_sample(kernel, evidence) if unknown else 0.0
+            count = np.clip(len(seen.X) // 6, *_SAMPLE)  # a few percent of the entries
+            rows = self._rng().permutation(len(seen.X))[:count]
+            X, Y = seen.X[rows], seen.Y[rows]
+            shift = needed_noise(kernel.block(X, None, X.dtype), Y) if unknown else 0.0
             model = Learned(kernel, 1.0, np.array([shift]))
         model = replace(model, kernel=foreign.native(model.kernel))
         if merged.noise is not None:

@@ -21,7 +21,7 @@ NEIGHBOURS = 31  # so that a term's block is a whole number of vectors wide
 MOST_TERMS = 12_000
 EVIDENT = 2.0  # nats; a smaller change of the likelihood may be chance
 _INSURANCE = 0.004  # nats per observation that a cautious noise may cost
-_FEWEST_IMAGES, _IMAGES = 200, 1400  # that stand for all, since a network's entries are costly
+_IMAGES = 1400  # that stand for all, since a network's entries are costly
 _COSTLY_TERMS = 2000  # which take as many entries
 _MOST_PROBED = 40  # parameters whose curvatures are worth two evaluations each
 _LEVELS = np.log([1e-5, 1e-2, 1.0])  # to start from
@@ -158,14 +158,6 @@ def learn(kernel: Kernel, evidence: Evidence, vary: bool) -> Learned:
         if len(np.unique((grouped := evidence.regrouped(objective, guess)).levels)) > 1:
             guess = _climbed(objective, grouped, vary)
         return evidence.concluded(objective, guess)
-
-
-def noise_on_a_sample(kernel: Kernel, evidence: Evidence) -> float:
-    """The noise of labels per unit of amplitude, from a few percent of the entries."""
-    objective = evidence.exact(min(max(len(evidence.data.X) // 6, _FEWEST_IMAGES), _IMAGES))
-    objective.dtype = evidence.data.X.dtype
-    guess = objective.climb(_best_start(objective, kernel), tolerance=0.1)
-    return float(evidence.concluded(objective, guess).shifts[0])
 
 
 def _best_start(objective: Objective, kernel: Kernel) -> Guess:

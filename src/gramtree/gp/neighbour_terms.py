@@ -6,7 +6,6 @@ symmetric part of u·vᵀ, where v = u·(1 − r²/d)/d − 2·(r/d)·C⁻¹y ov
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from gramtree.gp.training import Observations
 from gramtree.hierarchy.factors.vecchia_local import regress, workspace
 from gramtree.hierarchy.factors.vecchia_pattern import Pattern
 from gramtree.kernels.base import Kernel
+from gramtree.kernels.evaluation import DOUBLE
 from gramtree.runtime.checks import Array
 from gramtree.runtime.threads import parallel_map, spans
 
@@ -42,10 +42,9 @@ class NeighbourTerms(Terms):
             for span in spans(len(rows), max(_BATCH // rows.shape[1] ** 2, 1))
         ]
 
-    def _evaluate(self, kernel: Kernel, dtype: np.dtype[Any]) -> None:
+    def _evaluate(self, kernel: Kernel) -> None:
         def evaluate(batch: _Batch) -> None:
-            blocks = kernel.blocks(self.X, batch.rows, None, dtype)
-            batch.blocks = blocks.astype(np.float64, copy=False)
+            batch.blocks = kernel.blocks(self.X, batch.rows, None, DOUBLE)
 
         parallel_map(evaluate, self._batches)
 

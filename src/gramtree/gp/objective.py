@@ -65,7 +65,6 @@ class Objective:
         self.variance = float(np.mean(data.Y**2)) or 1.0
         self.profiled = not self.noise_given and given.amplitude is None
         self.counted = data.Y.any(axis=0) | (not self.profiled)  # a constant says nothing
-        self.dtype = DOUBLE
         self._sample = terms.X[:: max(len(terms.X) // _DIAGONAL_ROWS, 1)]
         self._diagonal: tuple[Kernel | None, float] = None, 1.0
 
@@ -91,7 +90,7 @@ class Objective:
 
     def diagonal(self, kernel: Kernel) -> float:
         if kernel is not self._diagonal[0]:
-            mean = kernel.paired(self._sample, None, self.dtype).mean(dtype=np.float64)
+            mean = kernel.paired(self._sample, None, DOUBLE).mean(dtype=np.float64)
             self._diagonal = kernel, float(mean) or 1.0
         return self._diagonal[1]
 
@@ -177,7 +176,7 @@ class Objective:
             # Beside a given noise, a trace of shift keeps every trial definite.
             ratio = 0.01 * self.floor if self.noise_given else np.exp(levels[groups == group][0])
             noises.append(Noise(columns, ratio * diagonal, 1 / amplitude))
-        logdets, fits, slopes = self.terms.sums(kernel, noises, self.dtype)
+        logdets, fits, slopes = self.terms.sums(kernel, noises)
         n, counted = self.terms.count, self.counted
         sizes = np.full(self.targets, amplitude)
         if self.profiled:

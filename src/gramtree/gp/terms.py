@@ -7,7 +7,7 @@ distant neighbours and late ones close neighbours, so every scale counts.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import blas, cho_solve, lapack
@@ -15,6 +15,7 @@ from scipy.linalg import blas, cho_solve, lapack
 from gramtree.errors import NotPositiveDefiniteError
 from gramtree.gp.training import Observations
 from gramtree.kernels.base import Kernel
+from gramtree.kernels.evaluation import DOUBLE
 from gramtree.runtime.checks import Array
 
 INDEFINITE = "the kernel's matrix is not positive semi-definite"
@@ -60,16 +61,16 @@ class Terms(ABC):
         self.given = np.zeros(len(data.X)) if data.noise is None else data.noise
         self._kernel: Kernel | None = None
 
-    def sums(self, kernel: Kernel, noises: Sequence[Noise], dtype: np.dtype[Any]) -> Sums:
+    def sums(self, kernel: Kernel, noises: Sequence[Noise]) -> Sums:
         """Raises NotPositiveDefiniteError if a covariance is not."""
         if kernel is not self._kernel:
             self._kernel = None
-            self._evaluate(kernel, dtype)
+            self._evaluate(kernel)
             self._kernel = kernel
         return self._sums(kernel, noises)
 
     @abstractmethod
-    def _evaluate(self, kernel: Kernel, dtype: np.dtype[Any]) -> None: ...
+    def _evaluate(self, kernel: Kernel) -> None: ...
 
     @abstractmethod
     def _sums(self, kernel: Kernel, noises: Sequence[Noise]) -> Sums: ...
@@ -81,8 +82,8 @@ class ExactTerms(Terms):
     def __init__(self, data: Observations) -> None:
         super().__init__(data, len(data.X))
 
-    def _evaluate(self, kernel: Kernel, dtype: np.dtype[Any]) -> None:
-        self._matrix = kernel.block(self.X, None, dtype)
+    def _evaluate(self, kernel: Kernel) -> None:
+        self._matrix = kernel.block(self.X, None, DOUBLE)
 
     def _sums(self, kernel: Kernel, noises: Sequence[Noise]) -> Sums:
         n, logdets, weights = len(self.X), np.empty(self.Y.shape[1]), np.empty_like(self.Y)
@@ -110,7 +111,7 @@ class ExactTerms(Terms):
         return Sums(logdets, np.einsum("ij,ij->j", self.Y, weights), slopes)
 
     def _factor(self, noise: Noise) -> Array:
-        covariance = self._matrix.astype(np.float64)
+        covariance = self._matrix.copy()
         covariance.flat[:: len(self.X) + 1] += noise.shift + noise.share * self.given
         L, info = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         if info:
