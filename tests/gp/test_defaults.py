@@ -196,3 +196,9 @@ def test_a_frame_may_mix_times_of_any_zone_with_numbers(tmp_path):
     other = frame.assign(day=days.tz_convert("Asia/Tokyo").as_unit("s"))
     predicted = gt.load(tmp_path / "model").predict(other)
     np.testing.assert_allclose(predicted, np.sin(np.arange(40) / 3), atol=0.01)
+
+
+def test_close_float32_values_far_from_zero_are_not_rounding():
+    years = (2020 + np.arange(200)[:, None] / 3650).astype(np.float32)
+    y = np.sin(300 * (years[:, 0] - 2020))
+    assert gt.GPRegressor().fit(years, y).score(years, y) > 0.99

@@ -19,6 +19,7 @@ from gramtree.runtime.threads import serial_blas
 EXACT_UP_TO = 2500  # observations, for a kernel that was given
 NEIGHBOURS = 31  # so that a term's block is a whole number of vectors wide
 MOST_TERMS = 12_000
+_MOST_TARGETS = 500_000  # over all terms, each of which holds those of its neighbours too
 EVIDENT = 2.0  # nats; a smaller change of the likelihood may be chance
 _INSURANCE = 0.004  # nats per observation that a cautious noise may cost
 _IMAGES = 1400  # that stand for all, since a network's entries are costly
@@ -70,7 +71,9 @@ class Evidence:
 
         matrix = KernelMatrix(metric, self.data.X.astype(np.float64, copy=False))
         pattern = earlier_neighbours(matrix, NEIGHBOURS, np.random.default_rng(self.seed))
-        return [self.objective(NeighbourTerms(self.data, pattern, size)) for size in sizes]
+        most = max(_MOST_TARGETS // self.data.Y.shape[1], 100)
+        terms = (NeighbourTerms(self.data, pattern, min(size, most)) for size in sizes)
+        return [self.objective(each) for each in terms]
 
     def regrouped(self, objective: Objective, guess: Guess) -> Guess:
         """`guess` with the fewest levels under which every target has about its best likelihood.
@@ -86,7 +89,7 @@ class Evidence:
         allowed = losses.min(axis=0) + 2 * EVIDENT + 0.002 * objective.terms.count
         chosen, waiting = guess.levels.copy(), objective.counted.copy()
         while waiting.any():
-            suits = (losses <= allowed) & waiting
+            suits = ~(losses > allowed) & waiting
             best = np.lexsort((np.where(suits, losses, 0).sum(axis=1), -suits.sum(axis=1)))[0]
             chosen[suits[best] | ~objective.counted], waiting = levels[best], waiting & ~suits[best]
         return objective.guess(guess.kernel, chosen)

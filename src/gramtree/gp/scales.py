@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from gramtree.runtime.checks import Array
 
-_ROUNDING = 16  # units in the last place, within which two values count as the same
+_ROUNDING = 4  # units in the last place, within which two values count as the same
 _MOST_ROWS = 20_000  # that are looked at
 _PROBES = 64  # rows whose nearest neighbours are found
 
@@ -19,14 +19,14 @@ def spreads(X: Array, epsilon: float) -> tuple[Array, Array]:
     """
     bulk, local = np.full((2, X.shape[1]), np.inf)
     for k in range(X.shape[1]):
-        values = np.sort(X[:, k])
-        gaps = np.diff(values)
-        gaps = np.sort(gaps[gaps > _ROUNDING * epsilon * np.abs(values[1:])])
-        if not len(gaps):
+        distinct = np.unique(X[:, k])
+        if distinct[-1] <= distinct[0] + _ROUNDING * epsilon * abs(distinct[0]):
             continue
+        gaps = np.diff(distinct)
+        real = gaps > _ROUNDING * np.finfo(np.float64).eps * np.abs(distinct[1:])
+        gaps = np.sort(gaps[real] if real.any() else gaps)
         local[k] = gaps[(len(gaps) - 1) // 2] * len(gaps) / 2.4
         # Columns that are nearly always the same, such as rare categories, have no bulk of rows.
-        distinct = np.unique(values)
         low, high = distinct[[len(distinct) // 20, -1 - len(distinct) // 20]]
         if len(distinct) < 20:
             high = min(high, low + 8 * local[k])

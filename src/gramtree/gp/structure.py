@@ -49,7 +49,8 @@ def learn_by_groups(evidence: Evidence, rounding: np.dtype[Any]) -> list[tuple[A
     """
     shared, data = learn_default(evidence, rounding), evidence.data
     models, sharing = [], np.ones(len(shared.shifts), bool)
-    for shift in levels if len(levels := np.unique(shared.shifts)) > 1 else ():
+    shifts = np.unique(shared.shifts)
+    for shift in shifts if len(shifts) > 1 else ():
         columns = np.flatnonzero(shared.shifts == shift)
         part = Evidence(replace(data, Y=data.Y[:, columns]), evidence.given, evidence.seed)
         own = learn_default(part, rounding)
