@@ -14,12 +14,12 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 from common import best_time, mnist
+from gramtree.solvers.ladder import METHODS
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 import gramtree as gt
 from gramtree.runtime.threads import thread_count
-from gramtree.solvers.ladder import METHODS
 
 SHAPES = {"n1": (3, 14), "n2": (3, 6), "n5": (1, 28), "n6": (1, 14), "n7": (1, 7), "n3": (3, 2)}
 SIZES = 512, 1024, 2048, 4096

@@ -1,11 +1,12 @@
 """What `auto` chooses, and what happens when a choice fails."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import sparse
-from solvers.problems import exponential, lazy, residual
+from solvers.problems import METHODS, exponential, lazy, residual
 
 import gramtree as gt
 from gramtree.solvers import solver
@@ -136,13 +137,36 @@ def test_true_products_take_over_from_a_compression_that_fails(
     assert true_residual(A, s.x, b, 1e-3) <= 1e-6
 
 
-@pytest.mark.parametrize("side", [20, 90])
-def test_a_sparse_matrix(side, rng):
+def laplacian(side, dimensions):
     line = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(side, side))
-    A, b = sparse.kronsum(line, line, "coo"), rng.random(side**2)
-    s = gt.solve(A, b)
-    assert true_residual(A, s.x, b, 0) == pytest.approx(s.residual, abs=1e-12)
+    return functools.reduce(sparse.kronsum, [line] * dimensions).tocoo()
+
+
+@pytest.mark.parametrize(
+    ("shape", "method", "stage"),
+    [
+        *(((20, 2), method, method) for method in METHODS[1:]),
+        ((50_000, 1), "auto", "sparse cholesky"),
+        ((30, 3), "auto", "vecchia without neighbours"),
+    ],
+    ids=str,
+)
+def test_a_sparse_matrix(shape, method, stage, rng):
+    A, b = laplacian(*shape), rng.standard_normal(shape[0] ** shape[1])
+    s = gt.solve(A, b, 1e-4, method=method)
+    assert stage in s.attempts[-1].stage
+    assert true_residual(A, s.x, b, 1e-4) == pytest.approx(s.residual, abs=1e-12)
     assert s.residual <= 1e-6
+
+
+def test_a_sparse_factor_has_the_determinant_and_refuses_what_is_not_definite(rng):
+    A, shift = laplacian(15, 2), 10 ** rng.uniform(-3, 20, 225)
+    exact = np.linalg.slogdet(A.toarray() + np.diag(shift))[1]
+    assert gt.Solver(A, shift).direct().logdet() == pytest.approx(exact, rel=1e-12)
+    with pytest.raises(gt.NotPositiveDefiniteError, match="indefinite"):
+        gt.solve(A, np.ones(225), -1.0)
+    with pytest.raises(gt.NotPositiveDefiniteError, match="singular"):
+        gt.solve(A, np.ones(225), -A.sum(axis=0))
 
 
 @pytest.mark.parametrize("kernel", [gt.Matern(0.05), gt.Gaussian(1.0)], ids=repr)

@@ -28,6 +28,7 @@ class Matrix(ABC):
         xp: the module of the arrays that `view` gives, and that `product` takes fastest.
         stored: whether entries cost only a look-up, so that keeping a copy gains nothing.
         sparse: whether `product` skips the entries that are zero to rounding.
+        nonzeros: how many entries it holds, if it is in a sparse format.
         entry_flops: what an entry costs, as the float64 operations of a matrix product that take as
             long. The default is for a function written in NumPy.
         known_symmetric: whether one triangle may stand for the other without a comparison.
@@ -36,6 +37,7 @@ class Matrix(ABC):
 
     stored = sparse = False
     entry_flops = 3000.0
+    nonzeros = 0
     known_symmetric = symmetric = True
 
     def __init__(self, n: int, dtype: np.dtype[Any]) -> None:

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from gramtree.matrices.base import Index, Matrix
+from gramtree.matrices.base import Index, Matrix, index_sets
 from gramtree.runtime.checks import Array, real_array, working_dtype
 
 
@@ -29,6 +30,7 @@ class SparseMatrix(Matrix):
         self.csr.check_format()
         self.csr.sum_duplicates()
         self.csr.eliminate_zeros()
+        self.nonzeros = self.csr.nnz
         for at in np.flatnonzero(~np.isfinite(self.csr.data))[:1]:
             row = np.searchsorted(self.csr.indptr, [at], side="right") - 1
             self._require_finite(self.csr.data[None, [at]], row, self.csr.indices[[at]])
@@ -49,6 +51,22 @@ class SparseMatrix(Matrix):
         block = np.zeros((len(i), len(distinct)), self.dtype)
         block[own[wanted], found[wanted]] = self.csr.data[stored[wanted]]
         return block.T.take(places, axis=0) if mirrored else block.take(places, axis=1)
+
+    def blocks(self, rows: Array, cols: Array | None = None) -> Array:
+        i, j = index_sets(rows, cols, self.n)
+        i, j = np.broadcast_arrays(i[:, :, None], j[:, None, :])
+        self.count(i.size)
+        return (
+            self.csr[i.ravel(), j.ravel()].reshape(i.shape)
+            if i.size
+            else np.empty(i.shape, self.dtype)
+        )
+
+    def width(self) -> int:
+        """The bandwidth in the Cuthill–McKee order, but for the farthest 1% of entries."""
+        position = np.argsort(reverse_cuthill_mckee(self.csr, symmetric_mode=True))
+        rows, cols = self.csr.nonzero()
+        return int(np.quantile(np.abs(position[rows] - position[cols]), 0.99)) + 1
 
     def diagonal(self) -> Array:
         self.count(self.n)

@@ -11,6 +11,7 @@ stage adds the cheapest way to multiply by K that fits in memory. Stages then go
 - `Gofmm` wins where off-diagonal blocks have low rank: long length scales in few dimensions.
 - `Vecchia` wins where a row's neighbours screen it from the rest: rough or short-range kernels.
 - `Multilevel` needs none of these. It wins for networks, and for data of many dimensions.
+- A sparse matrix has only `SparseCholesky`, and where its graph is wide, first `Diagonal`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ from gramtree.runtime.progress import format_seconds
 from gramtree.solvers.methods.base import DOUBLE, SINGLE, Method
 from gramtree.solvers.methods.compressing import Factorize, Gofmm, LowRank
 from gramtree.solvers.methods.dense import Cholesky, Multilevel
+from gramtree.solvers.methods.sparse import Diagonal, SparseCholesky
 from gramtree.solvers.methods.vecchia import Vecchia
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.products import Products, compressed_products, exact_products
@@ -71,6 +73,8 @@ def plan(problem: Problem, method: str = AUTO) -> list[Stage]:
         stages = complete
         if method == AUTO and complete[-1].method.dtype == SINGLE:  # which may prove too coarse
             stages += _fastest_first(problem, Multilevel.name)
+    elif method == AUTO and problem.nonzeros:
+        stages = sorted(complete + _stages(problem, [Diagonal()]), key=lambda stage: stage.seconds)
     else:
         stages = _fastest_first(problem, method)
         if stages and method == AUTO:
@@ -84,12 +88,14 @@ def direct_plan(problem: Problem, method: str, error: float) -> list[Stage]:
     """The factors that may have ‖M − A‖_F ≤ `error`·λ_min(A), cheapest first."""
     if problem.compressed:
         return plan(problem, method)
-    stages = _stages(problem, [Cholesky(DOUBLE)])
+    stages = [stage for stage in _complete(problem) if stage.method.dtype == DOUBLE]
     if error and method in (AUTO, Gofmm.name) and not (problem.gpu and stages):
         if problem.surveyed:
             stages += _stages(problem, [Gofmm.of_error(problem, error)])
         stages.sort(key=lambda stage: stage.seconds)
-        if problem.n >= FEWEST_FOR_LOW_RANK:  # it gives up early if the rank is too high
+        if (
+            problem.n >= FEWEST_FOR_LOW_RANK and not problem.nonzeros
+        ):  # it gives up early if the rank is too high
             stages[:0] = _stages(problem, LowRank.on_trial(problem, error))
     if not stages:
         raise out_of_memory(problem, Cholesky.name)
@@ -117,7 +123,7 @@ def out_of_memory(problem: Problem, method: str, last: str = "") -> MemoryError:
 
 def _complete(problem: Problem) -> list[Stage]:
     """Cholesky in float64; in float32 where that is far faster, or is all that fits."""
-    double = _stages(problem, [Cholesky(DOUBLE)])
+    double = _stages(problem, [SparseCholesky() if problem.nonzeros else Cholesky(DOUBLE)])
     if double and problem.rates.flops(SINGLE) <= 4 * problem.rates.flops(DOUBLE):
         return double
     return _stages(problem, [Cholesky(SINGLE)]) + double

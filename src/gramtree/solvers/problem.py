@@ -27,6 +27,7 @@ class Problem:
         sampled: whether the caller allows a check on some of the rows.
         entry_flops: the cost of evaluating an entry, as in `Matrix`.
         sparse: whether K's own product skips the entries that are negligible.
+        nonzeros: how many entries a sparse matrix has; 0 for any other.
         stored: whether the entries need no tiles, because they already lie where they are used.
         compressed: whether K is itself the result of `compress`.
         store: whether all tiles must be evaluated, for a file.
@@ -47,6 +48,7 @@ class Problem:
     sampled: bool
     entry_flops: float
     sparse: bool
+    nonzeros: int
     stored: bool
     compressed: bool
     store: bool
@@ -66,7 +68,7 @@ class Problem:
     @property
     def surveyed(self) -> bool:
         """Whether it pays to look for structure in K."""
-        return not self.small and self.entry_flops < COSTLY
+        return not (self.small or self.nonzeros) and self.entry_flops < COSTLY
 
     @property
     def screening(self) -> Screening | None:

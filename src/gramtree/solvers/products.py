@@ -78,6 +78,8 @@ def compressed_products(problem: Problem, factor_bytes: int, exact: Products) ->
 
 def _share(problem: Problem) -> float:
     """Of the entries, those that K's own product visits."""
+    if problem.nonzeros:
+        return 4 * problem.nonzeros / problem.triangle  # each with its index, on one thread
     screening = problem.screening if problem.sparse else None
     if screening is None:
         return 1.0

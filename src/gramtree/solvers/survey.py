@@ -143,6 +143,11 @@ class Survey:
     def spectrum(self) -> Spectrum:
         return Spectrum.of(self.matrix, self._seed)
 
+    @cached_property
+    def width(self) -> int:
+        """Of a sparse matrix's graph."""
+        return int(self.matrix.width())  # type: ignore[attr-defined]
+
     def screening(self, shift: float) -> Screening:
         if shift not in self._screenings:
             self._screenings[shift] = _screening(self.matrix, shift, self._seed)

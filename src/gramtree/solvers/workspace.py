@@ -109,6 +109,7 @@ class Workspace:
             sampled=sampled,
             entry_flops=0.0 if source.stored else source.entry_flops,
             sparse=source.sparse,
+            nonzeros=0 if gpu or self._store else source.nonzeros,
             stored=stored,
             compressed=isinstance(source, CompressedSource),
             store=self._store is not None,

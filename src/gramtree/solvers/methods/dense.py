@@ -63,7 +63,7 @@ class Cholesky(Method):
         return 0 if self.dtype == DOUBLE else 4 if _suits_single(problem) else 200
 
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
-        factor, singular = _with_jitter(cholesky, workspace, shift, self.dtype)
+        factor, singular = with_jitter(cholesky, workspace, shift, self.dtype)
         exact = self.dtype == DOUBLE and not singular
         return Preconditioner(factor, True, 0.0 if exact else np.inf, singular)
 
@@ -120,7 +120,7 @@ class Multilevel(Method):
 
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         build = partial(multilevel, ranks=self.ranks, seed=workspace.seed)
-        factor, singular = _with_jitter(build, workspace, shift, self.dtype)
+        factor, singular = with_jitter(build, workspace, shift, self.dtype)
         return Preconditioner(factor, singular=singular)
 
 
@@ -130,7 +130,7 @@ def _suits_single(problem: Problem) -> bool:
     return screening is None or screening.left(problem.n) > np.log(2 * SINGLE_PIVOT)
 
 
-def _with_jitter(
+def with_jitter(
     factor: Callable[[Target], Factor], workspace: Workspace, shift: Array, dtype: np.dtype[Any]
 ) -> tuple[Factor, bool]:
     """The factor of a matrix next to K + shift·I, and whether that one is singular."""
