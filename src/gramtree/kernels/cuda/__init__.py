@@ -1,1 +1,1 @@
-"""Kernel evaluation on an NVIDIA card, through Numba. Nothing here loads without that extra."""
+"""Kernels on an NVIDIA GPU: CUDA text that is generated here, and compiled and run by CuPy."""
