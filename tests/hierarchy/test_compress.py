@@ -69,6 +69,15 @@ def test_entries_between_distant_rows_are_found_and_fitted(container, rng):
     assert H.nbytes < K.nbytes / 10
 
 
+def test_a_function_is_checked_in_both_triangles(rng):
+    K = matern(400)
+    K[3, 390] += 0.01
+    A = lazy(K)
+    A._asymmetry = lambda scale: 0.0  # as when its sample of rows lacks these two
+    with pytest.warns(gt.AccuracyWarning, match="not symmetric"):
+        assert gt.compress(A, leaf_size=200).error > 1e-6
+
+
 def test_only_a_large_function_is_sampled_and_it_says_so(rng, tmp_path):
     A = gt.KernelMatrix(gt.Gaussian(0.3), rng.random((24_000, 1)))
     for check, sampled in ("auto", True), ("exact", False):

@@ -40,6 +40,15 @@ def test_a_laplacian_is_compressed_and_factorised(kind, rng):
     np.testing.assert_allclose(K @ H.factorize().solve(b), b, atol=1e-8)
 
 
+def test_entries_far_from_the_band_and_a_dense_row_are_kept(rng):
+    n = 4000
+    rows = np.concatenate([np.arange(n - 1), rng.integers(n, size=30), np.zeros(n, int)])
+    cols = np.concatenate([np.arange(1, n), rng.integers(n, size=30), np.arange(n)])
+    K = sparse.coo_array((rng.random(len(rows)), (rows, cols)), (n, n))
+    K, b = K + K.T + 100 * sparse.eye_array(n), rng.standard_normal(n)
+    np.testing.assert_allclose(gt.compress(K, 1e-12) @ b, K @ b, atol=1e-9)
+
+
 def test_the_callers_matrix_is_left_as_it_is():
     K = sparse.csr_array(([1.0, 1.0, 0.0, 3.0], [0, 0, 1, 1], [0, 3, 4]))
     np.testing.assert_array_equal(gt.compress(K).to_dense(), [[2, 0], [0, 3]])

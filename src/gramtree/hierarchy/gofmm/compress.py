@@ -98,7 +98,8 @@ def compress(
         cause = (
             f"max_rank={max_rank} is too low for this matrix; raise it or leave it out"
             if capped
-            else f"the rounding of {compressor.matrix.dtype} entries allows no less; raise tol"
+            else f"the rounding of {compressor.matrix.dtype} entries allows no less, or A is not "
+            "symmetric; raise tol"
         )
         message = f"The compression's error is {H.error:.2g}, above tol={tol:g}: {cause}"
         warnings.warn(message, AccuracyWarning, stacklevel=2)

@@ -72,9 +72,8 @@ class Tree:
         """The strata if each node is near only itself."""
         near = [lists.diagonal(nodes.shape[0]) for nodes in self.adjacent]
         flat = 0 < self.votes.nnz < PLANE_DEGREE * len(self.leaves)
-        return Strata(
-            near, self._widened(self.adjacent) if flat or self.in_pieces else self.adjacent, flat
-        )
+        around = self._widened(self.adjacent) if flat or self.in_pieces else self.adjacent
+        return Strata(near, around, flat)
 
     @cached_property
     def _nearby(self) -> list[sparse.csr_array] | None:
@@ -83,6 +82,8 @@ class Tree:
 
     def surrounded(self, near: list[sparse.csr_array]) -> Strata:
         """The strata of a near field, whose lists may end above the leaves."""
+        if self.find_nearby is None:  # every sample is then just the linked columns
+            return Strata(near, near)
         pairs = zip(near, self.adjacent, strict=False)
         return Strata(near, self._widened([own.sign() @ links.sign() for own, links in pairs]))
 
@@ -207,7 +208,7 @@ class Gofmm:
         return self._graphs[neighbours]
 
     def _split(self, nodes: Groups, size: int) -> Groups:
-        graph = lambda: self._graph(self._neighbours)  # noqa: E731
+        graph = partial(self._graph, self._neighbours)
         return balanced_leaves(self._metric, nodes, size, graph, self._rng)
 
     def _tree(self, small_leaves: bool, neighbours: int) -> Tree:

@@ -92,8 +92,8 @@ class Probe:
     @cached_property
     def _exact(self) -> Array:
         matrix = self._metric.matrix
-        W = self._vectors[:, :VECTORS]
-        return matrix.product(W, mirror=matrix.symmetric) * self._metric.scale
+        mirror = matrix.known_symmetric and matrix.symmetric
+        return matrix.product(self._vectors[:, :VECTORS], mirror) * self._metric.scale
 
     def _sampled_squares(self, form: Form) -> tuple[Array, Array, float]:
         """Rows that stand out, their squared errors, and the estimated sum of the others'.

@@ -76,9 +76,8 @@ class Skeletonizer:
         one_node = rows * (2 * columns + 3 * rows) if columns else 0
         ranks = np.minimum(sizes // 2, self._target.max_rank)
         coefficients = ranks @ (sizes - ranks)
-        return int(
-            8 * max(min(thread_count(), len(sizes)) * one_node, coefficients) + 8 * coefficients
-        )
+        fitting = min(thread_count(), len(sizes)) * one_node
+        return int(8 * (coefficients + max(fitting, coefficients)))  # they are copied at the end
 
     def read(self, groups: Groups, pairs: Array) -> Blocks:
         """The blocks between the leaves or the latest skeletons, less those that do not matter."""
@@ -87,10 +86,9 @@ class Skeletonizer:
 
         def wanted(strip: Array, rows: Array, cols: Array, starts: Array) -> Array:
             weights = np.square(self._norms[cols])
-            scaled = strip if self._metric.scale in (0.5, 1) else strip * self._metric.scale
+            scaled = np.multiply(strip, self._metric.scale, dtype=np.float64)
             squares = np.einsum("ij,ij,j->i", scaled, scaled, weights)
             squares = np.add.reduceat(squares * np.square(self._norms[rows]), starts)
-            squares *= self._metric.scale**2 if scaled is strip else 1
             dropped.append(squares[squares <= allowed].sum())
             return squares > allowed
 
