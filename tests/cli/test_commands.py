@@ -61,6 +61,8 @@ def test_compress_reports_what_it_wrote(results, rng):
     told = results("compress X.npy -k matern:0.3 --tol 1e-4 --leaf-size 64 -o H --plot blocks.png")
     H, K = gt.load("H"), gt.Matern(0.3)(X)
     assert told["error"] == pytest.approx(np.linalg.norm(H.to_dense() - K) / np.linalg.norm(K), 0.5)
+    assert told["error_is_sampled"] is False
+    assert results("compress X.npy -k matern:0.3 --check sampled")["error_is_sampled"] is True
     assert told["compressed_bytes"] == H.nbytes < K.nbytes / 4
     assert told["largest_ranks_from_leaves"] == [ranks.max() for ranks in H.ranks]
     with Image.open("blocks.png") as picture:

@@ -71,7 +71,7 @@ def test_entries_between_distant_rows_are_found_and_fitted(container, rng):
 
 def test_a_function_is_checked_in_both_triangles(rng):
     K = matern(400)
-    K[3, 390] += 0.01
+    K[tuple(sorted(np.unravel_index(K.argmin(), K.shape)))] += 0.01
     A = lazy(K)
     A._asymmetry = lambda scale: 0.0  # as when its sample of rows lacks these two
     with pytest.warns(gt.AccuracyWarning, match="not symmetric"):

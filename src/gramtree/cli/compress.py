@@ -34,6 +34,9 @@ def compress(
         Option(help="The share of off-diagonal blocks to keep exactly.  [default: as needed]"),
     ] = None,
     distance: Annotated[str | None, Option(help="kernel or angle.  [default: kernel]")] = None,
+    check: Annotated[
+        str | None, Option(help="Measure the error: auto, exact or sampled.  [default: auto]")
+    ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the blocks, as PNG, PDF or SVG.")
     ] = None,
@@ -58,7 +61,9 @@ def compress(
     style = options.parse_style(header, decimal, dates)
     A = open_matrix(matrix, kernel, rows, float32, shape, scale, ignore, style)
     settings = options.given(tol=tol, leaf_size=leaf_size, max_rank=max_rank, neighbors=neighbors)
-    settings |= options.given(budget=budget, distance=distance, memory=memory, seed=seed)
+    settings |= options.given(
+        budget=budget, distance=distance, check=check, memory=memory, seed=seed
+    )
     start = time.perf_counter()
     H = gt.compress(A, **settings)
     seconds = time.perf_counter() - start
@@ -69,6 +74,7 @@ def compress(
     results = {
         "n": A.n,
         "error": H.error,
+        "error_is_sampled": H.sampled,
         "compressed_bytes": H.nbytes,
         "dense_bytes": 8 * A.n**2,
         "entries_read_share": H.entries / A.n**2,
