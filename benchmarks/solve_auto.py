@@ -36,7 +36,7 @@ def timed(kernel, X, b, shift, limit=0.0, **settings):
     signal.setitimer(signal.ITIMER_REAL, limit)
     try:
         method = gt.solve(gt.KernelMatrix(kernel, X), b, shift, **settings).method
-    except (TimeoutError, MemoryError):
+    except (TimeoutError, MemoryError, SystemError):  # Numba turns the first into the last
         return np.inf, None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)

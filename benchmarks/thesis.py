@@ -14,12 +14,12 @@ from functools import partial
 import numpy as np
 import scipy.linalg
 from common import best_time, mnist
-from gramtree.solvers.ladder import METHODS
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 import gramtree as gt
 from gramtree.runtime.threads import thread_count
+from gramtree.solvers.plan import AUTO, METHODS
 
 SHAPES = {"n1": (3, 14), "n2": (3, 6), "n5": (1, 28), "n6": (1, 14), "n7": (1, 7), "n3": (3, 2)}
 SIZES = 512, 1024, 2048, 4096
@@ -140,7 +140,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", default="thesis.png")
     parser.add_argument("--parts", nargs="+", default=["accuracy", "ranks", "scaling"])
-    parser.add_argument("--methods", nargs="+", default=METHODS, help="to check; auto is timed")
+    parser.add_argument(
+        "--methods", nargs="+", default=[AUTO, *METHODS], help="to check; auto is timed"
+    )
     options = parser.parse_args()
     as_written(*problem("random", "n7", 600))  # loads the compiled code
     passed = True

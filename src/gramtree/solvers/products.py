@@ -8,7 +8,7 @@ import numpy as np
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.system import SAMPLED_ROWS
 
-FILLING = 5  # writing tiles takes so many times as long as reading them
+FILLING = 12  # writing tiles to fresh memory takes so many times as long as reading them
 BLOCK_FLOPS = 80  # for storing an entry, which a fused product spares
 LEAF = 64  # rows that a sparse product takes or skips together
 
