@@ -69,3 +69,15 @@ def test_a_store_with_a_row_for_each_mirror_image_still_serves(rng, tmp_path):
     first = gt.GPClassifier(**options).fit(np.concatenate([X, X[..., ::-1]]), np.tile(y, 2))
     again = gt.GPClassifier(**options, flip=True).fit(X, y)
     np.testing.assert_array_equal(again.decision_function(X), first.decision_function(X))
+
+
+def test_flip_with_a_subset_keeps_both_images_of_each_pair(rng):
+    X = rng.standard_normal((4200, 1, 1, 3))
+    y, kernel = X[:, 0, 0, 1] > X[:, 0, 0, 0] * X[:, 0, 0, 2], gt.Matern(3.0)
+    model = gt.GPClassifier(kernel, 0.01, approximate=True, flip=True).fit(X, y)
+    kept = model.support_
+    same = gt.GPClassifier(kernel, 0.01, flip=True).fit(X[kept], y[kept])
+    assert len(kept) < len(X)
+    np.testing.assert_allclose(
+        model.decision_function(X[:50]), same.decision_function(X[:50]), atol=1e-4
+    )
