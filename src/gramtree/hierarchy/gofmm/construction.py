@@ -137,7 +137,8 @@ class Gofmm:
             attempts += 1
             target = replace(target, pinned=np.union1d(target.pinned, found.worst_rows))
             if found.spread > 0.9 * tol or attempts > 2:
-                lower = np.clip(aim * tol / (found.spread or tol), 0.25, 1) ** 2
+                left = found.spread if attempts == 2 else found.error  # after what pinning mends
+                lower = np.clip(aim * tol / left, 0.25, 1) ** 2
                 more = self._n if attempts == ATTEMPTS and not found.sampled else attempts
                 target = replace(
                     target, allowed=target.allowed * lower, oversampling=target.oversampling * more
