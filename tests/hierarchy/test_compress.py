@@ -45,6 +45,12 @@ def test_single_entries_of_a_narrow_kernel_are_not_missed(dimensions, lengthscal
         assert product_error(gt.compress(K, seed=seed), K, rng) <= 2e-6
 
 
+@pytest.mark.slow
+def test_the_aim_is_lowered_if_pinning_the_worst_rows_does_not_help(rng):
+    K = shuffled("CNN-GP, digits", 4096, rng)
+    assert product_error(gt.compress(K, 1e-9), K, rng) <= 1e-9
+
+
 def test_an_error_in_a_few_rows_is_found(rng):
     L = rng.standard_normal((5000, 3))
     K, wrong = L @ L.T, L.copy()
