@@ -160,6 +160,16 @@ def test_an_approximate_fit_on_the_gpu_is_the_processors(monkeypatch, rng):
     np.testing.assert_array_equal(on_gpu.support_, on_host.support_)
 
 
+def test_an_estimator_follows_its_inputs_to_the_gpu(monkeypatch, rng):
+    state, X, y = pretend(monkeypatch), rng.random((40, 2)), rng.random(40)
+    on_gpu, on_host = (
+        gt.GPRegressor(gt.Gaussian(0.5), 0.1).fit(f(X), f(y)).predict(f(X[:3]), return_std=True)
+        for f in (standin.asarray, np.asarray)
+    )
+    assert state.log["cholesky"]
+    np.testing.assert_allclose(on_gpu, on_host, rtol=1e-9)
+
+
 def test_the_estimate_knows_the_gpu(monkeypatch, tmp_path, capsys, rng):
     pretend(monkeypatch, memory=1_000_000, tile=16)
     np.savez(tmp_path / "data.npz", x=rng.random((500, 3)), y=rng.random(500))

@@ -8,6 +8,7 @@ from solvers.problems import METHODS, error, exponential, gaussian, lazy, residu
 
 import gramtree as gt
 from gramtree.solvers import problem
+from gramtree.solvers.methods.dense import Cholesky
 
 
 @pytest.fixture
@@ -106,3 +107,11 @@ def test_kept_tiles_make_way_for_the_direct_factor(caplog, rng):
     assert solver.direct().logdet() == pytest.approx(np.linalg.slogdet(K + 0.01 * np.eye(2500))[1])
     assert solver.entries == entries
     assert "go to a temporary file" in caplog.text
+
+
+@pytest.mark.usefixtures("small_is_1000")
+def test_no_direct_factor_is_coarser_than_asked_because_of_float32_entries(monkeypatch):
+    monkeypatch.setattr(Cholesky, "seconds", lambda *_: 1e3)  # so that a compression comes first
+    K = exponential(2500, 1).astype(np.float32)
+    exact = np.linalg.slogdet(K + 1e-4 * np.eye(2500))[1]
+    assert gt.Solver(K, 1e-4).direct().logdet() == pytest.approx(exact, abs=1e-6)

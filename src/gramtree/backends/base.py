@@ -9,6 +9,7 @@ import numpy as np
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
 from gramtree.matrices.base import Matrix
+from gramtree.matrices.dense import DenseMatrix
 from gramtree.matrices.tiled import HostTiles, Path
 from gramtree.matrices.tiling import LowerTiles
 from gramtree.runtime.checks import Array
@@ -93,6 +94,8 @@ class Backend(ABC):
         """`matrix`, with the blocks that this process asks for evaluated on its device."""
         if isinstance(matrix, KernelMatrix) and matrix.xp is not self.xp:
             return KernelMatrix(matrix.kernel, moved(matrix.X, self.xp))
+        if isinstance(matrix, DenseMatrix) and self.xp is np and matrix.xp is not np:
+            return DenseMatrix(moved(matrix.array))
         return matrix
 
     def distribute(self, matrix: Matrix) -> Matrix:

@@ -218,7 +218,10 @@ class GaussianProcess(Observing):
 
     def _hardware(self) -> dict[str, Any]:
         on_gpu = isinstance(self.kernel, Kernel) and self.kernel.device == "cuda"
-        return {"device": "cuda" if on_gpu else self.device, "client": self.client}
+        return {
+            "device": "cuda" if on_gpu or self._given_on_gpu else self.device,
+            "client": self.client,
+        }
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self._settings().seed)

@@ -13,7 +13,8 @@ from gramtree.gp.images import Whitening, channels_first, with_mirror_images
 from gramtree.gp.training import Observations, noise_variances
 from gramtree.kernels.base import Kernel
 from gramtree.matrices.store import stored_identity
-from gramtree.runtime.checks import Array, real_number
+from gramtree.runtime.checks import Array, real_array, real_number
+from gramtree.runtime.devices import on_gpu
 
 _ARRAYS: dict[str, Any] = {"allow_nd": True, "dtype": [np.float64, np.float32]}
 
@@ -29,6 +30,7 @@ class Observing(BaseEstimator):
     zca: float | None
     flip: bool
     store: str | os.PathLike[str] | None
+    _given_on_gpu = False
 
     @property
     def _precomputed(self) -> bool:
@@ -37,13 +39,12 @@ class Observing(BaseEstimator):
     def _validated(self, X: Any, y: Any, **checks: Any) -> tuple[Array, Array]:
         """The training data as arrays. The switches among the arguments are checked too."""
         for name in [name for name in vars(self) if name.endswith("_") or name == "_posteriors"]:
-            delattr(
-                self, name
-            )  # so that no mixture of two models is left, even by a fit that fails
+            delattr(self, name)  # so that even a fit that fails leaves no mixture of two models
         for name in {"optimize", "flip", "approximate"} & vars(self).keys():
             if not isinstance(value := getattr(self, name), bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
         _refuse_masks(X=X, y=y, noise=self.noise)
+        self._given_on_gpu, X, y = on_gpu(X), _on_host("X", X), _on_host("y", y)
         self._times = times.time_types(X)
         return validate_data(self, times.as_numbers(X, self._times), y, **checks, **_ARRAYS)
 
@@ -108,6 +109,7 @@ class Observing(BaseEstimator):
     def _like_training(self, X: Any) -> Array:
         """New inputs as an array, if they are of the training inputs' kind and shape."""
         _refuse_masks(X=X)
+        X = _on_host("X", X)
         if hasattr(self, "_times"):  # models of format 1 took times as bare counts
             X = times.as_numbers(X, self._times)
         X = validate_data(self, X, reset=False, **_ARRAYS)
@@ -117,6 +119,10 @@ class Observing(BaseEstimator):
                 f"{self.input_shape_}"
             )
         return X
+
+
+def _on_host(name: str, values: Any) -> Any:
+    return real_array(name, values) if on_gpu(values) else values
 
 
 def cast(X: Array, dtype: np.dtype[Any]) -> Array:

@@ -67,6 +67,11 @@ def real_array_in_place(name: str, values: Any) -> Array:
     return namespace(values).asarray(values)  # which copies only from another GPU
 
 
+def on_gpu(values: Any) -> bool:
+    """Whether `values` is a CUDA tensor or a CuPy array."""
+    return getattr(values, "is_cuda", False) is True or namespace(values) is not np
+
+
 def namespace(array: Any) -> ModuleType:
     """The module that `array` belongs to: CuPy or NumPy."""
     cupy = sys.modules.get("cupy")

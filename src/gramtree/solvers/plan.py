@@ -91,11 +91,10 @@ def direct_plan(problem: Problem, method: str, error: float) -> list[Stage]:
     stages = [stage for stage in _complete(problem) if stage.method.dtype == DOUBLE]
     if error and method in (AUTO, Gofmm.name) and not (problem.gpu and stages):
         if problem.surveyed:
-            stages += _stages(problem, [Gofmm.of_error(problem, error)])
+            stages += _stages(problem, [Gofmm.of_error(problem, error, measured=True)])
         stages.sort(key=lambda stage: stage.seconds)
-        if (
-            problem.n >= FEWEST_FOR_LOW_RANK and not problem.nonzeros
-        ):  # it gives up early if the rank is too high
+        if problem.n >= FEWEST_FOR_LOW_RANK and not problem.nonzeros:
+            # It gives up early if the rank is too high.
             stages[:0] = _stages(problem, LowRank.on_trial(problem, error))
     if not stages:
         raise out_of_memory(problem, Cholesky.name)

@@ -29,6 +29,7 @@ class Problem:
         sparse: whether K's own product skips the entries that are negligible.
         nonzeros: how many entries a sparse matrix has; 0 for any other.
         stored: whether the entries need no tiles, because they already lie where they are used.
+        kept: whether an earlier solve has left its tiles.
         compressed: whether K is itself the result of `compress`.
         store: whether all tiles must be evaluated, for a file.
         survey: what samples show of K. None is taken unless it can change the plan.
@@ -50,6 +51,7 @@ class Problem:
     sparse: bool
     nonzeros: int
     stored: bool
+    kept: bool
     compressed: bool
     store: bool
     survey: Survey

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gramtree.matrices.base import Matrix
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.system import SAMPLED_ROWS
 
@@ -47,8 +48,10 @@ def exact_products(problem: Problem, factor_bytes: int) -> Iterator[Products]:
         beyond = min(beyond, problem.evaluation_seconds)
     seconds = (reading + arithmetic / rates.flops64) * (share if problem.stored else 1) + beyond
     filling = 0 if problem.stored else problem.evaluation_seconds + FILLING * reading + 2 * beyond
+    filling = 2 * beyond if problem.kept else filling
+    cheap = problem.entry_flops < Matrix.entry_flops  # a function may be far slower than assumed
     yield Products(True, overflow, seconds, filling + seconds, reading / problem.triangle)
-    if not (problem.stored or problem.store or problem.gpu):
+    if not (problem.stored or problem.store or problem.gpu or (problem.kept and not cheap)):
         flops = problem.host.flops64
         seconds = share * (problem.triangle * problem.entry_flops + arithmetic) / flops
         yield Products(False, 0, seconds, seconds, (problem.entry_flops + BLOCK_FLOPS) / flops)

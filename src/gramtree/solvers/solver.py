@@ -167,8 +167,7 @@ class Solver:
         """An accurate factor with `solve(B)` and `logdet()`, whose results are not checked.
 
         It is a float64 Cholesky factor or, for a large matrix that is smooth enough, that of an
-        approximation with ‖K̃ − K‖_F ≤ error·λ_min(K + shift·I), if the entries' rounding allows.
-        Later solves use it.
+        approximation with ‖K̃ − K‖_F ≤ error·λ_min(K + shift·I). Later solves use it.
 
         Raises:
             MemoryError: if no such factor fits.

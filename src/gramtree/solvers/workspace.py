@@ -111,6 +111,7 @@ class Workspace:
             sparse=source.sparse,
             nonzeros=0 if gpu or self._store else source.nonzeros,
             stored=stored,
+            kept=self._tiles is not None,
             compressed=isinstance(source, CompressedSource),
             store=self._store is not None,
             survey=self.survey,
@@ -143,15 +144,22 @@ class Workspace:
             self.survey.matrix = self.tiles(memory).leading()
             self._compressor = self._compressor if before else None
 
-    def compression(self, tol: float, memory: int, product_only: bool) -> "CompressedMatrix":
-        """One to `tol` or better, if rounding allows it."""
+    def compression(
+        self, tol: float, memory: int, product_only: bool, measured: bool = False
+    ) -> "CompressedMatrix":
+        """One to `tol` or better, if rounding allows. Unless `measured`, its error is sampled."""
         from gramtree.hierarchy.gofmm.compress import Compressor  # it loads Numba
 
+        if measured:
+            self.drop_compression()
         H, reached, unfactorable = self._compression or (None, np.inf, True)
         if H is None or reached > 1.5 * tol or unfactorable > product_only:
             H = self._compression = None
             self._compressor = self._compressor or Compressor(
-                self.host_matrix, check="sampled", seed=self.seed, memory=max(memory, 1)
+                self.host_matrix,
+                check="auto" if measured else "sampled",
+                seed=self.seed,
+                memory=max(memory, 1),
             )
             slack = 10 if product_only else 1  # an iteration corrects what its products miss
             H = self._compressor.compress(tol, product_only=product_only, slack=slack)

@@ -72,11 +72,14 @@ class LowRank(Method):
 
 @dataclass(frozen=True)
 class Gofmm(Method):
-    """The direct factor of a compression to `tol`, which should then have this `error`."""
+    """The direct factor of a compression to `tol`.
+
+    Unless `measured`, its error is only sampled, which is enough where every residual is checked.
+    """
 
     name = "gofmm"
     tol: float
-    error: float
+    measured: bool = False
 
     def __str__(self) -> str:
         return f"gofmm to {self.tol:.1g}"
@@ -91,12 +94,12 @@ class Gofmm(Method):
         yield from dict.fromkeys(cls.of_error(problem, error) for error in errors)
         while (tol := tol / 100) > problem.survey.spectrum.finest / 100:
             tol = max(tol, problem.survey.spectrum.finest)
-            yield cls(tol, tol * problem.survey.spectrum.norm / cls._smallest(problem))
+            yield cls(tol)
 
     @classmethod
-    def of_error(cls, problem: Problem, error: float) -> Self:
+    def of_error(cls, problem: Problem, error: float, measured: bool = False) -> Self:
         """As near to this ‖K̃ − K‖_F over λ_min as the entries' rounding allows."""
-        return cls(problem.survey.spectrum.tolerance(problem.shift, error), error)
+        return cls(problem.survey.spectrum.tolerance(problem.shift, error), measured)
 
     @staticmethod
     def _smallest(problem: Problem) -> float:
@@ -136,7 +139,7 @@ class Gofmm(Method):
     def build(self, workspace: Workspace, shift: Array) -> Preconditioner:
         """If the compression's error makes it indefinite, it gets a shift the size of that."""
         survey, room = workspace.survey.spectrum, workspace.free
-        H = workspace.compression(self.tol, 2 * room // 3, product_only=False)
+        H = workspace.compression(self.tol, 2 * room // 3, False, self.measured)
         uncertainty = max(H.error, 1e-14) * (survey.norm or 1.0)
         smallest = shift.min() + survey.smallest
         for extra in (0, 0.1, 1, 10, 1000)[int(uncertainty > 100 * smallest) :]:
@@ -145,7 +148,8 @@ class Gofmm(Method):
                 factor = H.factorize(shift + extra * uncertainty, memory=max(room - H.nbytes, 1))
                 if factor.positive_definite:
                     reached = H.error <= 10 * self.tol
-                    error = self.error if reached and not extra else np.inf
+                    known = self.measured and smallest > 0 and not extra
+                    error = H.error * survey.norm / smallest if known else np.inf
                     singular = survey.singular(float(shift.max()))
                     return Preconditioner(factor, not extra, error, singular, last=not reached)
         raise NotPositiveDefiniteError(INDEFINITE)
