@@ -6,7 +6,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 import gramtree as gt
 from gramtree.gp.deviations import checked, local
-from gramtree.gp.deviations.forms import Variances
+from gramtree.gp.deviations.forms import Rounding, Variances
 from gramtree.kernels.network import NetworkKernel
 from gramtree.solvers.forecast import Forecast
 
@@ -146,6 +146,19 @@ def test_many_deviations_come_from_neighbours(rng, monkeypatch, kernel):
     np.testing.assert_allclose(std, deviations(kernel, noise, X, Z), rtol=0.01)
     np.testing.assert_allclose(mean, model.predict(Z), atol=1e-9)
     assert model._posterior._checked._solved < 50
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_the_probes_have_the_inverses_covariance(rng, monkeypatch, plain):
+    monkeypatch.setattr(gt.Solver, "forecast", lambda *_: Forecast(1, 1, 1, plain))
+    X, kernel = rng.random((800, 2)), gt.Matern(0.2)
+    solver, A = gt.Solver(gt.KernelMatrix(kernel, X), 0.01), kernel(X) + 0.01 * np.eye(800)
+    rounding = Rounding(1e-16, A.diagonal(), np.full(800, 0.01))
+    probes, multiplied = local.Local(kernel, X, solver, rounding, 0).probes
+    np.testing.assert_allclose(multiplied, A @ probes, atol=1e-9)
+    white = np.linalg.cholesky(A).T @ probes
+    assert white.var() == pytest.approx(1, abs=0.05)
+    assert white[:30].var() == pytest.approx(1, abs=0.25)
 
 
 @pytest.mark.usefixtures("no_factor")

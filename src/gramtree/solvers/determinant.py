@@ -5,8 +5,8 @@ tr log T = −tr(T − I − log T). That matrix is positive and of second order
 vectors give its trace, and their spread gives the error.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
@@ -21,6 +21,32 @@ PROBES, MOST_PROBES = 12, 96
 MARGIN = 4  # standard errors
 MOST_STEPS = 150
 CONVERGED = 1e-6  # the squared residual; the quadrature's error for each row is about as large
+
+
+class Step(NamedTuple):
+    """One step of conjugate gradients for each column apart: X grows by `step`·P."""
+
+    P: Array
+    product: Array  # A·P
+    R: Array  # the residual after it
+    step: Array
+    ratio: Array  # of rᵀ·M⁻¹·r after it to that before
+
+
+def conjugate_gradients(
+    multiply: Callable[[Array], Array], factor: "VecchiaFactor", R: Array
+) -> Iterator[Step]:
+    """The steps for A·X = R, without end, for callers that need more of them than X."""
+    P = factor.precondition(R)
+    sizes = np.einsum("ij,ij->j", R, P)
+    while True:
+        product = multiply(P)
+        step = sizes / np.einsum("ij,ij->j", P, product)
+        R = R - step * product
+        preconditioned = factor.precondition(R)
+        ratio = np.einsum("ij,ij->j", R, preconditioned) / sizes
+        yield Step(P, product, R, step, ratio)
+        P, sizes = preconditioned + ratio * P, sizes * ratio
 
 
 def estimated_logdet(
@@ -48,20 +74,15 @@ def _quadratures(
     multiply: Callable[[Array], Array], factor: "VecchiaFactor", noise: Array
 ) -> Array | None:
     """ξᵀ·(T − I − log T)·ξ for each column ξ, from the coefficients of conjugate gradients."""
-    R = factor.sample(noise)
-    P = factor.precondition(R)
-    first = sizes = np.einsum("ij,ij->j", R, P)
-    steps, ratios = [], []
+    first, steps, ratios = np.square(noise).sum(axis=0), [], []
     with progress.task("Estimating the determinant") as advance:
-        while (sizes > CONVERGED * first).any():
-            product = multiply(P)
-            steps.append(sizes / np.einsum("ij,ij->j", P, product))
-            if len(steps) > MOST_STEPS or not (steps[-1] > 0).all():
+        for state in conjugate_gradients(multiply, factor, factor.sample(noise)):
+            steps.append(state.step)
+            ratios.append(state.ratio)
+            if len(steps) > MOST_STEPS or not (state.step > 0).all():
                 return None
-            R -= steps[-1] * product
-            preconditioned = factor.precondition(R)
-            ratios.append(np.einsum("ij,ij->j", R, preconditioned) / sizes)
-            P, sizes = preconditioned + ratios[-1] * P, sizes * ratios[-1]
+            if (np.prod(ratios, axis=0) <= CONVERGED).all():
+                break
             advance(1)
     values = []
     for step, ratio in zip(np.transpose(steps), np.transpose(ratios), strict=True):

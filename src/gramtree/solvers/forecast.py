@@ -15,11 +15,16 @@ TYPICAL_BYTES = 16_000  # for each row, that applying a compression's factor rea
 
 @dataclass(frozen=True)
 class Forecast:
-    """Nominal seconds, infinite where nothing fits, and the host's `flops` in such a second."""
+    """Nominal seconds, infinite where nothing fits, and the host's `flops` in such a second.
+
+    Attributes:
+        plain: whether the solves now iterate with a Vecchia factor on exact products.
+    """
 
     direct: float
     solving: float
     flops: float
+    plain: bool = False
 
     @property
     def least(self) -> float:
@@ -43,4 +48,5 @@ def forecast(
         iterating = (first.method.iterations(problem) + 1) * first.step
         building = 0 if built and built.method == first.method else first.seconds - iterating
         solving = building + iterating * columns / problem.columns
-    return Forecast(direct, solving, problem.host.flops64)
+    plain = bool(built and built.method.name == "vecchia" and not built.products.compression)
+    return Forecast(direct, solving, problem.host.flops64, plain)

@@ -5,6 +5,7 @@ rᵀ·A⁻¹·r, where r = b − A·w. For a random vector β of covariance A⁻
 rᵀ·β = bᵀ·β − wᵀ·(A·β). So a few such vectors, and their products with A, check all forms at once.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,7 @@ from gramtree.runtime import blas, progress
 from gramtree.runtime.checks import Array
 from gramtree.runtime.points import compact_order
 from gramtree.runtime.threads import parallel_map, spans
+from gramtree.solvers.determinant import conjugate_gradients
 from gramtree.solvers.solver import Solver
 
 Group = tuple[Array, Array]  # some forms, and the rows that they share
@@ -27,6 +29,7 @@ PROBES = 16
 # The largest measured error that is accepted, and then added. With 16 probes, a form passes with
 # more than 2·ACCURACY of error left with a probability below 1 in 3,000.
 ACCEPTED = ACCURACY / 2
+MOST_STEPS = 30  # for the probes, before the solver with its stronger stages takes over
 TRIAL_POINTS, PILOT_GROUPS = 5, 6
 
 
@@ -114,8 +117,17 @@ class Local:
         B = factor.sample(self._rng.standard_normal((solver.n, PROBES)))
         # The residual must be small beside b's finest detail, which is that much smaller than b.
         detail = 1 / np.sqrt(np.mean(self._rounding.diagonal / factor.variances))
-        solved = solver.solve(B, min(0.3 * detail, 0.03), "sampled").x
-        probes = (factor.precondition(B) + solved) / 2
+        tol = min(0.3 * detail, 0.03)
+        if solver.forecast(PROBES).plain:  # the same iteration, whose products give A·β as well
+            probes, multiplied = np.zeros_like(B), np.zeros_like(B)
+            steps = conjugate_gradients(solver.multiply, factor, B)
+            for count, state in enumerate(itertools.islice(steps, MOST_STEPS)):
+                weight = (state.step + (count == 0)) / 2  # the first direction is M⁻¹·b
+                probes += weight * state.P
+                multiplied += weight * state.product
+                if (np.linalg.norm(state.R, axis=0) <= tol * np.linalg.norm(B, axis=0)).all():
+                    return probes, multiplied
+        probes = (factor.precondition(B) + solver.solve(B, tol, "sampled").x) / 2
         return probes, solver.multiply(probes)
 
     def _in_order(self, forms: Forms, stage: Stage, q: Array) -> Array:
