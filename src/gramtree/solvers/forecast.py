@@ -47,6 +47,7 @@ def forecast(
         first = plan(problem, method)[0]
         iterating = (first.method.iterations(problem) + 1) * first.step
         building = 0 if built and built.method == first.method else first.seconds - iterating
-        solving = building + iterating * columns / problem.columns
+        check = first.exact.products.seconds if first.exact else 0
+        solving = building + (iterating + check) * columns / problem.columns
     plain = bool(built and built.method.name == "vecchia" and not built.products.compression)
     return Forecast(direct, solving, problem.host.flops64, plain)

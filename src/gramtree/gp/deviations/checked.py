@@ -151,7 +151,8 @@ class Checked:
             groups, flops = local.pilot(forms, stage, q)
             seconds = flops / others.flops
             setup = 0 if local.has_probes else solver.forecast(PROBES).solving / 2
-            if 3 * (seconds + setup) > others.least:  # too little to gain, as it may yet fail
+            # Until neighbours have worked once, they must promise much, since they may fail.
+            if (3 * (seconds + setup) if probed is None else seconds) > others.least:
                 return
             if probed is None and not local.promising(forms, stage):
                 continue

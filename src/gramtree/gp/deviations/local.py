@@ -42,7 +42,12 @@ class Stage:
     most: int
 
 
-STAGES = Stage(64, 128, 1000), Stage(180, 256, 2000), Stage(500, 1024, 4500)
+STAGES = (
+    Stage(64, 128, 1000),
+    Stage(180, 256, 2000),
+    Stage(500, 1024, 4500),
+    Stage(1000, 1024, 6000),
+)
 
 
 class Local:
