@@ -45,13 +45,16 @@ def learn_default(evidence: Evidence, rounding: np.dtype[Any]) -> Learned:
 def learn_by_groups(evidence: Evidence, rounding: np.dtype[Any]) -> list[tuple[Array, Learned]]:
     """Columns of targets with their models: one for all, unless some gain clearly by their own.
 
-    A target that the shared kernel does not suit looks noisy, so it is in a group apart.
+    A target that the shared kernel does not suit looks noisier or less likely than the others, so
+    it is in a group apart.
     """
     shared, data = learn_default(evidence, rounding), evidence.data
     models, sharing = [], np.ones(len(shared.shifts), bool)
-    shifts = np.unique(shared.shifts)
-    for shift in shifts if len(shifts) > 1 else ():
-        columns = np.flatnonzero(shared.shifts == shift)
+    misfits = shared.losses - np.log(np.where(data.Y.any(axis=0), np.abs(data.Y).max(axis=0), 1))
+    keys = np.c_[shared.shifts, (misfits - misfits.min()) // 2]
+    groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    for group in range(groups.max() + 1) if groups.any() else ():
+        columns = np.flatnonzero(groups == group)
         part = Evidence(replace(data, Y=data.Y[:, columns]), evidence.given, evidence.seed)
         own = learn_default(part, rounding)
         if np.mean(shared.losses[columns] - own.losses) > 0.02 + 5 * EVIDENT / len(data.X):
