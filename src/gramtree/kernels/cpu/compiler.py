@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import llvmlite
+import numpy as np
 import platformdirs
 from llvmlite import binding
 
@@ -64,7 +65,9 @@ def library(description: object, source: Callable[[], str]) -> Callable[[str], A
 @functools.cache
 def _generator() -> str:
     """A fingerprint of all that writes or compiles code, so that an upgrade retires the cache."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
+    # The last bits of the formulas' fitted coefficients depend on which BLAS routines NumPy uses.
+    tools = llvmlite.__version__, np.__version__, os.environ.get("OPENBLAS_CORETYPE")
+    digest = hashlib.sha256(repr(tools).encode())
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()
