@@ -28,6 +28,13 @@ def test_new_columns_and_shifts_evaluate_nothing(method, rng):
         assert s.entries == entries
 
 
+def test_a_solver_keeps_the_cheap_entries_of_a_small_matrix(rng):
+    A, b = gt.KernelMatrix(gt.Matern(0.5), rng.random((600, 3))), rng.random(600)
+    solver = gt.Solver(A, 1e-3)
+    entries = solver.solve(b).entries
+    assert solver.solve(b, tol=1e-9).entries == solver.with_shift(0.1).solve(b).entries == entries
+
+
 @pytest.mark.usefixtures("small_is_1000")
 @pytest.mark.parametrize("make", [exponential, gaussian])
 def test_the_direct_factor_is_accurate(make, rng):

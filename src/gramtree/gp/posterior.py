@@ -17,7 +17,7 @@ from gramtree.gp.deviations.forms import ACCURACY, Variances
 from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
 from gramtree.runtime.checks import Array
-from gramtree.solvers.solver import Solution, Solver
+from gramtree.solvers.solver import OneSolve, Solution, Solver
 
 FLOOR = 1e-12  # the error that a variance may have without noise, as a share of the prior one
 
@@ -197,7 +197,7 @@ def draws(covariance: Array, count: int, rng: Any) -> Array:
 
 def new_solver(matrix: Any, shift: Array, settings: Settings, store: Any = None) -> Solver:
     options = {name: value for name, value in vars(settings).items() if name != "tol"}
-    return Solver(matrix, shift, store=store, **options)
+    return OneSolve(matrix, shift, store=store, **options)
 
 
 def solve_with_enough_noise(

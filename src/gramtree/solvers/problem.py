@@ -39,6 +39,7 @@ class Problem:
         panel: the width of a factor's panels.
         gpu: whether factors and tiles lie on a GPU.
         rates, host: the back end's speeds, and those of this process's processor.
+        reused: whether more solves with the same entries are expected.
     """
 
     n: int
@@ -62,6 +63,7 @@ class Problem:
     gpu: bool
     rates: Rates
     host: Rates
+    reused: bool = False
 
     @property
     def small(self) -> bool:

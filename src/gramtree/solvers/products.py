@@ -51,7 +51,9 @@ def exact_products(problem: Problem, factor_bytes: int) -> Iterator[Products]:
     filling = 2 * beyond if problem.kept else filling
     cheap = problem.entry_flops < Matrix.entry_flops  # a function may be far slower than assumed
     yield Products(True, overflow, seconds, filling + seconds, reading / problem.triangle)
-    if not (problem.stored or problem.store or problem.gpu or (problem.kept and not cheap)):
+    # A small matrix's tiles take little memory, and serve later columns and shifts.
+    keeping = (problem.kept and not cheap) or (problem.reused and problem.small and not overflow)
+    if not (problem.stored or problem.store or problem.gpu or keeping):
         flops = problem.host.flops64
         seconds = share * (problem.triangle * problem.entry_flops + arithmetic) / flops
         yield Products(False, 0, seconds, seconds, (problem.entry_flops + BLOCK_FLOPS) / flops)

@@ -5,7 +5,7 @@ from typing import Any
 
 from gramtree.runtime.checks import vectors
 from gramtree.solvers.compressed import solvable
-from gramtree.solvers.solver import Solution, Solver
+from gramtree.solvers.solver import OneSolve, Solution
 
 
 def solve(
@@ -48,7 +48,7 @@ def solve(
     """
     matrix = solvable(A)
     B = vectors("B", B, matrix.n)
-    solver = Solver(
+    solver = OneSolve(
         matrix, shift, method, memory=memory, store=store, device=device, client=client, seed=seed
     )
     return solver.solve(B, tol, check)

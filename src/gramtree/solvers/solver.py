@@ -3,7 +3,7 @@
 import copy
 import os
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,6 +66,7 @@ class Solver:
     """
 
     _stages: Stages | None
+    _reused = True
 
     def __init__(
         self,
@@ -253,7 +254,8 @@ class Solver:
         return self
 
     def _problem(self, columns: int, tol: float, sampled: bool) -> Problem:
-        return self._workspace.problem(float(self.shift.min()), columns, tol, sampled)
+        problem = self._workspace.problem(float(self.shift.min()), columns, tol, sampled)
+        return replace(problem, reused=self._reused)
 
     def _planned(self, problem: Problem) -> Stages:
         """The stages so far, unless more columns have made another factor worth its cost."""
@@ -263,3 +265,9 @@ class Solver:
             if stages is None or not stages.stage or outgrown(problem, stages.stage, planned[0]):
                 stages = self._stages = Stages(planned, self._workspace, self.shift)
         return stages
+
+
+class OneSolve(Solver):
+    """A solver that keeps tiles only if its first solve gains by them."""
+
+    _reused = False
