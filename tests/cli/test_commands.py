@@ -175,6 +175,7 @@ def test_an_estimate_does_no_work(results):
         ("solve digits.npz -k deep.json", 2, "nested too deeply"),
         ("solve digits.npz -k net.toml --rows 0:999", 2, "beyond the 300"),
         ("compress A.npy --plot blocks.txt", 2, ".png"),
+        ("compress A.npy -o H.npy", 2, "a file for gt.load"),
         ("compress A.npy --distance far", 2, "'kernel' or 'angle'"),
         ("kernel digits.npz -k ntk:net.toml -o net.toml", 2, "also an input"),
         ("solve digits.npz -k net.toml --ignore a", 2, "--ignore is for tables"),

@@ -60,6 +60,12 @@ def test_forms_of_one_table(table, form):
     assert data.labels.tolist() == ["cat", "dog", "cat"]
 
 
+@pytest.mark.parametrize("stray", ['"', '"north'])
+def test_rows_that_stray_quotes_join_are_named(table, stray):
+    with pytest.warns(UserWarning, match="line 3: a quote joins rows"):
+        read_dataset(table(f"shop,a,y\nnorth,1,2\n{stray},3,4\nsouth,5,6\n{stray},7,8\n"))
+
+
 def test_gzipped(table):
     assert read_dataset(table(gzip.compress(CLEAN.encode()))).inputs.tolist() == VALUES
 

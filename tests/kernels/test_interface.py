@@ -147,6 +147,7 @@ def test_a_wrong_output_size_lists_the_size_after_each_layer():
         (lambda X: SMALL(X, X + 1, same=True), "X and Z differ"),
         (lambda X: SMALL(X, X[:3], diag=True), "as many X as Z"),
         (lambda X: POOLED(np.ones((1, 1, 9000, 9000), bool)), "above the limit"),
+        (lambda X: SMALL(np.ma.masked_equal(X, X.max())), "X has masked"),
         (lambda X: SMALL(X, None, "ntk"), r"NTK\(network\)"),
         (lambda X: SMALL(X, X, ("nngp", "ntk")), r"NTK\(network\)"),
         (lambda X: POOLED(X.reshape(-1, 49)), r"Conv2d\(3\) takes images \(n, channels, height"),

@@ -16,6 +16,8 @@ each_method = pytest.mark.parametrize("method", METHODS)
         ({"B": np.ones((1, 3))}, "B must have shape"),
         ({"B": np.ones((3, 1, 1))}, "B must have shape"),
         ({"B": [1, np.nan, 1]}, "B holds NaN"),
+        ({"B": np.ma.masked_equal([1, 999, 1], 999)}, "B has masked"),
+        ({"A": np.ma.masked_equal(np.diag([1, 999, 1]), 999)}, "A has masked"),
         ({"A": np.ones((3, 4))}, "square"),
         ({"A": np.diag([1, np.nan, 1])}, "A holds NaN"),
         ({"A": np.triu(np.ones((3, 3)))}, "not symmetric"),

@@ -57,6 +57,8 @@ def compress(
     from gramtree.cli.sources import guard_files, open_matrix
 
     guard_files([output, plot], matrix, kernel=kernel)
+    if output is not None and output.suffix.lower() in (".npy", ".npz", ".h5", ".csv"):
+        raise ValueError(f"the result is a file for gt.load, so --output cannot be {output}")
     check_picture(plot)
     style = options.parse_style(header, decimal, dates)
     A = open_matrix(matrix, kernel, rows, float32, shape, scale, ignore, style)

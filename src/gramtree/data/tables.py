@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -63,12 +64,16 @@ class Table:
         except pd.errors.ParserError as error:
             problem = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + skip), str(error))
             raise ValueError(f"is malformed: {problem.split('C error: ')[-1]}") from error
-        heights = np.ones(len(frame), int)
+        heights, quoted = np.ones(len(frame), int), np.zeros(len(frame), int)
         for column in frame.select_dtypes(exclude="number"):
             texts = frame[column].astype("string")
             heights += texts.str.count("\n").to_numpy(int, na_value=0)
+            quoted += texts.str.count(re.escape(separator)).to_numpy(int, na_value=0)
             frame[column] = texts.str.strip().str.normalize("NFC").replace("", pd.NA)
-        self.frame = frame.set_axis(skip + 1 + heights.cumsum() - heights).dropna(how="all")
+        starts = skip + 1 + heights.cumsum() - heights
+        for line in starts[(quoted > 0) & (quoted == (heights - 1) * (width - 1))][:1]:
+            warnings.warn(f"{self.path}, line {line}: a quote joins rows into one", stacklevel=1)
+        self.frame = frame.set_axis(starts).dropna(how="all")
         last = self.frame[0].tail(1).astype("string")
         if last.str.fullmatch("(?i)totals?:?").any() and self.frame[0].isin(last).sum() == 1:
             raise ValueError(f"ends in a row of totals; remove line {self.frame.index[-1]}")

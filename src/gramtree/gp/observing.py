@@ -13,7 +13,7 @@ from gramtree.gp.images import Whitening, channels_first, with_mirror_images
 from gramtree.gp.training import Observations, noise_variances
 from gramtree.kernels.base import Kernel
 from gramtree.matrices.store import stored_identity
-from gramtree.runtime.checks import Array, real_array, real_number
+from gramtree.runtime.checks import Array, real_array, real_number, refuse_masks
 from gramtree.runtime.devices import on_gpu
 
 _ARRAYS: dict[str, Any] = {"allow_nd": True, "dtype": [np.float64, np.float32]}
@@ -43,7 +43,7 @@ class Observing(BaseEstimator):
         for name in {"optimize", "flip", "approximate"} & vars(self).keys():
             if not isinstance(value := getattr(self, name), bool | np.bool_):
                 raise TypeError(f"{name} must be True or False, not {value!r}")
-        _refuse_masks(X=X, y=y, noise=self.noise)
+        refuse_masks(X=X, y=y, noise=self.noise)
         self._given_on_gpu, X, y = on_gpu(X), _on_host("X", X), _on_host("y", y)
         self._times = times.time_types(X)
         return validate_data(self, times.as_numbers(X, self._times), y, **checks, **_ARRAYS)
@@ -108,7 +108,7 @@ class Observing(BaseEstimator):
 
     def _like_training(self, X: Any) -> Array:
         """New inputs as an array, if they are of the training inputs' kind and shape."""
-        _refuse_masks(X=X)
+        refuse_masks(X=X)
         X = _on_host("X", X)
         if hasattr(self, "_times"):  # models of format 1 took times as bare counts
             X = times.as_numbers(X, self._times)
@@ -132,9 +132,3 @@ def cast(X: Array, dtype: np.dtype[Any]) -> Array:
             return X.astype(dtype, copy=False)
     except FloatingPointError:
         raise ValueError("X exceeds the range of float32; fit with dtype='float64'") from None
-
-
-def _refuse_masks(**arrays: Any) -> None:
-    for name, values in arrays.items():
-        if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
-            raise ValueError(f"{name} has masked values; fill them in or leave out their rows")

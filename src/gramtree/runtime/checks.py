@@ -27,6 +27,13 @@ def real_number(name: str, value: Any, *, positive: bool = False, signed: bool =
     return number
 
 
+def refuse_masks(**arrays: Any) -> None:
+    """Raise if any has masked values, whose masks a conversion would drop."""
+    for name, values in arrays.items():
+        if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+            raise ValueError(f"{name} has masked values; fill them in or leave out their rows")
+
+
 def real_array(name: str, values: Any) -> Array:
     """`values` as an array of booleans, integers or floats, not copied if it is one already."""
     if hasattr(values, "toarray"):
@@ -35,6 +42,7 @@ def real_array(name: str, values: Any) -> Array:
         values = values.detach().cpu()
     elif hasattr(values, "get") and hasattr(values, "__cuda_array_interface__"):
         values = values.get()
+    refuse_masks(**{name: values})
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype.name} values")
