@@ -181,10 +181,20 @@ def _stages(problem: Problem, methods: Iterable[Method]) -> list[Stage]:
     """The methods that fit, each with the cheapest exact products."""
     sized = ((method, method.nbytes(problem)) for method in methods)
     return [
-        _cheapest(problem, method, exact_products(problem, size))
+        _cheapest(problem, method, _exact_options(problem, method, size))
         for method, size in sized
         if size <= problem.room
     ]
+
+
+def _exact_options(problem: Problem, method: Method, size: int) -> list[Products]:
+    """A small matrix's tiles are always kept, and so are those that a cluster would hold.
+
+    But a method that seeks structure is there to avoid n² entries, on a cluster too.
+    """
+    tiles, *others = exact_products(problem, size)
+    on_workers = problem.cluster and isinstance(method, Cholesky | Multilevel)
+    return [tiles] if on_workers or (problem.small and not tiles.overflow) else [tiles, *others]
 
 
 def _compressing(problem: Problem, stage: Stage, least: float) -> Stage:

@@ -38,6 +38,7 @@ class Problem:
         tile_bytes: how many of them all the tiles would take.
         panel: the width of a factor's panels.
         gpu: whether factors and tiles lie on a GPU.
+        cluster: whether a cluster's workers would hold the tiles.
         rates, host: the back end's speeds, and those of this process's processor.
         reused: whether more solves with the same entries are expected.
     """
@@ -61,6 +62,7 @@ class Problem:
     tile_bytes: int
     panel: int
     gpu: bool
+    cluster: bool
     rates: Rates
     host: Rates
     reused: bool = False

@@ -120,6 +120,7 @@ class Workspace:
             tile_bytes=int(np.prod(tiling.shape)) * source.dtype.itemsize * counted,
             panel=tiling.side if gpu else WIDTH,
             gpu=gpu,
+            cluster=not backend.holds_tiles,
             rates=backend.rates,
             host=Host().rates,
         )
