@@ -188,13 +188,9 @@ def _stages(problem: Problem, methods: Iterable[Method]) -> list[Stage]:
 
 
 def _exact_options(problem: Problem, method: Method, size: int) -> list[Products]:
-    """A small matrix's tiles are always kept, and so are those that a cluster would hold.
-
-    But a method that seeks structure is there to avoid n² entries, on a cluster too.
-    """
-    tiles, *others = exact_products(problem, size)
-    on_workers = problem.cluster and isinstance(method, Cholesky | Multilevel)
-    return [tiles] if on_workers or (problem.small and not tiles.overflow) else [tiles, *others]
+    """A cluster always holds the tiles, except for a method that is there to avoid n² entries."""
+    options = list(exact_products(problem, size))
+    return options[:1] if problem.cluster and isinstance(method, Cholesky | Multilevel) else options
 
 
 def _compressing(problem: Problem, stage: Stage, least: float) -> Stage:

@@ -9,7 +9,7 @@ from gramtree.matrices.base import Matrix
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.system import SAMPLED_ROWS
 
-FILLING = 12  # writing tiles to fresh memory takes so many times as long as reading them
+FILLING = 25  # writing tiles to fresh memory takes so many times as long as reading them
 BLOCK_FLOPS = 80  # for storing an entry, which a fused product spares
 LEAF = 64  # rows that a sparse product takes or skips together
 
