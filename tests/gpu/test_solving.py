@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,8 +13,11 @@ from solvers.problems import METHODS, exponential, lazy, residual
 
 import gramtree as gt
 from gramtree.backends import gpu_tiles
+from gramtree.backends.gpu import Gpu
+from gramtree.cli import cost
 from gramtree.cli.app import run
 from gramtree.hierarchy.factors.multilevel import Ranks
+from gramtree.kernels.cpu.program import CpuProgram
 from gramtree.matrices import base
 from gramtree.runtime import devices
 from gramtree.solvers.methods.dense import Multilevel
@@ -175,10 +179,45 @@ def test_the_estimate_knows_the_gpu(monkeypatch, tmp_path, capsys, rng):
     np.savez(tmp_path / "data.npz", x=rng.random((500, 3)), y=rng.random(500))
     line = "-k gaussian:1 --device cuda --estimate --json"
     assert run(["fit", str(tmp_path / "data.npz"), *line.split()]) == 0
-    cost = json.loads(capsys.readouterr().out)
-    assert (cost["device"], cost["method"]) == ("cuda", "cholesky in float32")
-    assert cost["memory_bytes"] < 1_000_000 < cost["matrix_bytes"] + cost["factor_bytes"]
-    assert cost["overflow_bytes"] > 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["device"], found["method"]) == ("cuda", "cholesky in float32")
+    assert found["memory_bytes"] < 1_000_000 < found["matrix_bytes"] + found["factor_bytes"]
+    assert found["overflow_bytes"] > 0
+
+
+def test_the_estimate_does_not_time_compiling(monkeypatch, rng):
+    def estimate(compiling):
+        """On a clock by which each read takes a millisecond, and the first of a shape longer."""
+        shapes = []
+        monkeypatch.setattr(standin.ndarray, "get", lambda a: shapes.append(a.shape) or get(a))
+        clock = SimpleNamespace(
+            perf_counter=lambda: len(shapes) / 1e3 + compiling * len(set(shapes))
+        )
+        monkeypatch.setattr(cost, "time", clock)
+        found = cost.estimate_cost(gt.Gaussian(1.0), X, len(X), 0, Gpu())
+        return found.kernel_seconds, found.solve_seconds
+
+    pretend(monkeypatch, tile=32)
+    X, get = rng.random((100, 3)), standin.ndarray.get
+    assert estimate(0.2) == pytest.approx(estimate(0))
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_neighbourhoods_of_cheap_entries_are_not_read_from_the_gpu(monkeypatch, rng, stored):
+    state, X, b = pretend(monkeypatch), rng.random((500, 2)), rng.random(500)
+    K = gt.Matern(0.1)(X)
+    A = K if stored else gt.KernelMatrix(gt.Matern(0.1), X)
+    assert residual(K, gt.solve(A, b, 1e-3, method="vecchia", device="cuda").x, b, 1e-3) <= 1e-6
+    assert state.reads < len(X) / 2
+
+
+def test_a_networks_noise_is_chosen_from_entries_of_the_gpu(monkeypatch, rng):
+    pretend(monkeypatch)
+    X, sizes, block = rng.random((30, 1, 3, 3), np.float32), [], CpuProgram.block
+    NET.cuda()(X[:2], X[2:4])  # compiles, and compares with the CPU
+    monkeypatch.setattr(CpuProgram, "block", lambda *a: sizes.append(len(a[1])) or block(*a))
+    assert gt.GPClassifier(NET, device="cuda").fit(X, np.arange(30) % 3).noise_ > 0
+    assert not sizes
 
 
 def test_a_store_is_filled_and_then_read(monkeypatch, tmp_path, rng):

@@ -66,7 +66,7 @@ def estimate_cost(
 
     with progress.task("Compiling the kernel"):
         entries(1)
-    size, seconds = _trial(entries, min(n, 2 * matrix.side))
+    size, seconds = _trial(entries, min(n, 2 * matrix.side), on_gpu)
     own = backend.rates if on_gpu else Host().rates  # of this process alone
     entry_seconds = seconds / size**2 * own.entry_flops / backend.rates.entry_flops
     problem = workspace.problem(_SHIFT * float(matrix.view(slice(1), slice(1))[0, 0]), _COLUMNS)
@@ -90,14 +90,18 @@ def _flops(xp: Any, side: int) -> float:
     """The rate of a float64 matrix product."""
     square = xp.ones((side, side))
     moved((square @ square)[:1])  # loads the library
-    size, seconds = _trial(lambda m: moved((square[:m, :m] @ square[:m, :m])[:1]), side)
+    size, seconds = _trial(
+        lambda m: moved((square[:m, :m] @ square[:m, :m])[:1]), side, xp is not np
+    )
     return 2 * size**3 / seconds
 
 
-def _trial(work: Callable[[int], Any], largest: int) -> tuple[int, float]:
+def _trial(work: Callable[[int], Any], largest: int, on_gpu: bool) -> tuple[int, float]:
     """A size at which `work` takes long enough to time, and that time."""
     size = min(4, largest)
     while True:
+        if on_gpu:  # a new shape may need code that is yet to be compiled or loaded
+            work(size)
         start = time.perf_counter()
         work(size)
         seconds = time.perf_counter() - start

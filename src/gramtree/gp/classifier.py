@@ -22,6 +22,7 @@ from gramtree.kernels.base import Kernel
 from gramtree.kernels.matrix import KernelMatrix
 from gramtree.matrices.store import stored_identity
 from gramtree.runtime.checks import Array
+from gramtree.runtime.devices import check_device, moved, on_device
 from gramtree.solvers.solver import Solution, Solver
 
 _JUDGED = 256  # inputs outside the subset whose scores calibrate the probabilities
@@ -151,8 +152,10 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         else:
             count = np.clip(len(seen.X) // 6, *_SAMPLE)  # a few percent of the entries
             rows = self._rng().permutation(len(seen.X))[:count]
-            X, Y = seen.X[rows], seen.Y[rows]
-            shift = needed_noise(kernel.block(X, None, X.dtype), Y) if unknown else 0.0
+            # With a client, the device is the workers'.
+            device = self._settings().device if self.client is None else "cpu"
+            X, Y = on_device(seen.X[rows], check_device(device)), seen.Y[rows]
+            shift = needed_noise(moved(kernel.block(X, None, X.dtype)), Y) if unknown else 0.0
             model = Learned(kernel, 1.0, np.array([shift]))
         model = replace(model, kernel=foreign.native(model.kernel))
         if merged.noise is not None:

@@ -57,10 +57,17 @@ class Workspace:
 
     @property
     def host_matrix(self) -> Matrix:
-        """The same for work on the processor, whose many small blocks would idle a GPU."""
-        if self._tiles is not None or self.source.xp is np:
+        """The same for work on the processor, whose many small blocks would idle a GPU.
+
+        Tiles there are read only if the entries are costly to evaluate again.
+        """
+        source = self.source
+        cheap = source.xp is np if source.stored else source.entry_flops < Matrix.entry_flops
+        if self.backend.xp is np or (self._tiles is not None and not cheap):
             return self.matrix
-        self._host_source = self._host_source or Host().place(self.source)
+        if source.xp is np:
+            return source
+        self._host_source = self._host_source or Host().place(source)
         return self._host_source
 
     @property
