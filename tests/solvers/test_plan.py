@@ -94,10 +94,10 @@ def test_a_stage_that_runs_out_of_memory_is_named_and_the_next_takes_over(monkey
 def on_a_compression(monkeypatch):
     """Plans of one stage, which iterates on a compression to the `tol` that the test sets."""
 
-    def use(tol):
+    def use(tol, keep=False):
         def planned(problem, method):
             exact = plan(replace(problem, entry_flops=10_000, stored=False), "vecchia")[-2]
-            exact = replace(exact, products=replace(exact.products, keep=False, overflow=0))
+            exact = replace(exact, products=replace(exact.products, keep=keep, overflow=0))
             products = next(compressed_products(problem, 0, exact.products))
             products = replace(products, compression=tol or products.compression)
             return [replace(exact, products=products, exact=exact)]
@@ -135,6 +135,18 @@ def test_true_products_take_over_from_a_compression_that_fails(
     s = gt.solve(A, b, 1e-3)
     assert ["compressed" in attempt.stage for attempt in s.attempts] == [True, False]
     assert true_residual(A, s.x, b, 1e-3) <= 1e-6
+
+
+def test_a_factor_that_outlives_its_compression_gets_the_tiles_that_were_planned(
+    on_a_compression, rng
+):
+    on_a_compression(0.03, keep=True)
+    A, b = gt.KernelMatrix(gt.Matern(0.1), rng.random((4200, 2))), rng.standard_normal(4200)
+    products, exact = [], A.product
+    A.product = lambda *arguments: products.append(1) or exact(*arguments)
+    first, second = gt.solve(A, b, 1e-3).attempts
+    assert first.reason == "the compression is too coarse"
+    assert len(products) <= 2 < second.iterations
 
 
 def laplacian(side, dimensions):

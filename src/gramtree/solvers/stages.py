@@ -73,6 +73,7 @@ class Stages:
         self.preconditioner: Preconditioner | None = None
         self._pending, self._workspace, self._shift = list(plan), workspace, shift
         self._fallback: Stage | None = None  # the strongest that could be built
+        self._roomy: Stage | None = None  # the last for which room was made
 
     @property
     def stage(self) -> Stage | None:
@@ -101,11 +102,14 @@ class Stages:
     def _try(self, stage: Stage, work: Work) -> tuple[Ending, int]:
         method = stage.method
         try:
+            if self.preconditioner is None or stage is not self._roomy:
+                self._make_room(stage)  # also for a factor that goes on without its compression
             built = self.preconditioner = self.preconditioner or self._build(stage)
         except TooCoarse:
             self._skip(lambda other: other.method.dtype == SINGLE)
             return Ending("float32 arithmetic is too coarse", False), stage.nbytes
         except (TooLarge, MemoryError) as error:
+            self.preconditioner = None
             if stage.products.compression:
                 self._multiply_exactly()
             else:
@@ -143,7 +147,7 @@ class Stages:
         if self.preconditioner is None:
             self._pending.sort(key=lambda stage: stage.seconds)
 
-    def _build(self, stage: Stage) -> Preconditioner:
+    def _make_room(self, stage: Stage) -> None:
         workspace, products = self._workspace, stage.products
         reserved, expected = stage.nbytes + products.nbytes, format_seconds(stage.seconds)
         logger.info("%s: expected to take %s and %s", stage, expected, format_bytes(reserved))
@@ -157,6 +161,10 @@ class Stages:
         if not (products.compression or isinstance(stage.method, Gofmm)):
             workspace.drop_compression()
         workspace.make_room(reserved, products.keep)
+        self._roomy = stage
+
+    def _build(self, stage: Stage) -> Preconditioner:
+        workspace, products = self._workspace, stage.products
         if not products.compression:
             return stage.method.build(workspace, self._shift)
         H = workspace.compression(products.compression, workspace.free - stage.nbytes, True)
