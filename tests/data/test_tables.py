@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gramtree.cli.output import csv_text
 from gramtree.data import tables
 from gramtree.data.columns import Columns, Style
 from gramtree.data.sources import read_dataset, read_labels
-from gramtree.data.writing import csv_text
 
 CLEAN = "width,height,label\n1.5,-2,cat\n0.25,1000,dog\n3,4.125,cat\n"
 VALUES = [[1.5, -2], [0.25, 1000], [3, 4.125]]
@@ -62,7 +62,7 @@ def test_forms_of_one_table(table, form):
 
 @pytest.mark.parametrize("stray", ['"', '"north'])
 def test_rows_that_stray_quotes_join_are_named(table, stray):
-    with pytest.warns(UserWarning, match="line 3: a quote joins rows"):
+    with pytest.raises(ValueError, match="stray quote in line 3"):
         read_dataset(table(f"shop,a,y\nnorth,1,2\n{stray},3,4\nsouth,5,6\n{stray},7,8\n"))
 
 

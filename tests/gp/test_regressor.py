@@ -234,3 +234,11 @@ def test_a_covariance_too_large_is_refused(rng):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         gt.GPRegressor(**options).fit([[0.0], [0.0], [1.0]], [1.0, 2.0, 3.0])
+
+
+def test_targets_that_are_times_and_a_needless_optimize_are_refused():
+    days = np.arange(5).astype("datetime64[D]")
+    with pytest.raises(TypeError, match="y holds dates"):
+        gt.GPRegressor().fit(np.eye(5), days)
+    with pytest.raises(ValueError, match="'precomputed' has none"):
+        gt.GPRegressor("precomputed", optimize=True).fit(np.eye(5), np.arange(5.0))

@@ -93,6 +93,15 @@ def test_the_plan_follows_the_gpus_memory_and_rates(monkeypatch, rng, memory, ca
     assert state.peak <= memory
 
 
+def test_float32_takes_over_if_the_gpus_memory_is_gone(monkeypatch, rng):
+    state, K, b = pretend(monkeypatch, tile=128), exponential(1000), rng.random(1000)
+    solver = gt.Solver(K, 1e-3, device="cuda")
+    state.memory = 8_300_000  # the tiles and a float32 factor fit, but no float64 factor
+    s = solver.solve(b)
+    assert [each.reason[:9] for each in s.attempts] == ["out of me", "converged"]
+    assert residual(K, s.x, b, 1e-3) <= 1e-6
+
+
 def test_tiles_and_vectors_stay_on_the_gpu_while_iterating(monkeypatch, rng):
     state = pretend(monkeypatch, tile=1100)
     monkeypatch.setattr(Multilevel, "strengths", lambda _: [Multilevel(Ranks.for_size(2100))])

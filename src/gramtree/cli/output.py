@@ -1,12 +1,17 @@
 """What the commands print: results on standard output, progress and notes on standard error."""
 
+import csv
+import io
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from gramtree.runtime import progress
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def report(results: dict[str, Any], as_json: bool) -> None:
@@ -87,3 +92,14 @@ def _bar(description: str, total: float | None) -> Iterator[progress.Advance]:
     with rich.Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
         task = bars.add_task(description, total=total)
         yield lambda amount: bars.advance(task, amount)
+
+
+def csv_text(columns: dict[str, list[Any]]) -> str:
+    """A table as CSV. An apostrophe guards text that a spreadsheet would run as a formula."""
+    text = io.StringIO()
+    # Quotes keep a label whole in a spreadsheet that splits at semicolons or tabs.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+        for row in (columns, *zip(*columns.values(), strict=True))
+    )
+    return text.getvalue()

@@ -8,8 +8,8 @@ from typer import Argument, Option
 
 import gramtree as gt
 from gramtree.cli import options
-from gramtree.cli.output import note, report, write
-from gramtree.data.writing import atomic, csv_text
+from gramtree.cli.output import csv_text, note, report, write
+from gramtree.data.writing import atomic
 
 
 def predict(

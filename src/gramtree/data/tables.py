@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -72,7 +71,7 @@ class Table:
             frame[column] = texts.str.strip().str.normalize("NFC").replace("", pd.NA)
         starts = skip + 1 + heights.cumsum() - heights
         for line in starts[(quoted > 0) & (quoted == (heights - 1) * (width - 1))][:1]:
-            warnings.warn(f"{self.path}, line {line}: a quote joins rows into one", stacklevel=1)
+            raise ValueError(f"has a stray quote in line {line}, which joins rows into one")
         self.frame = frame.set_axis(starts).dropna(how="all")
         last = self.frame[0].tail(1).astype("string")
         if last.str.fullmatch("(?i)totals?:?").any() and self.frame[0].isin(last).sum() == 1:

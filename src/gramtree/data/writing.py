@@ -1,17 +1,13 @@
 """Outputs that appear whole or not at all, and never in place of an input."""
 
-import csv
-import io
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _unfinished: set[Path] = set()
 
 
@@ -60,14 +56,3 @@ def discard_unfinished() -> None:
     """Delete what `atomic` has begun, for a process that must exit without unwinding."""
     for partial in list(_unfinished):
         partial.unlink(missing_ok=True)
-
-
-def csv_text(columns: dict[str, list[Any]]) -> str:
-    """A table as CSV. An apostrophe guards text that a spreadsheet would run as a formula."""
-    text = io.StringIO()
-    # Quotes keep a label whole in a spreadsheet that splits at semicolons or tabs.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in (columns, *zip(*columns.values(), strict=True))
-    )
-    return text.getvalue()

@@ -62,6 +62,10 @@ class Observing(BaseEstimator):
         if self._precomputed:
             if self.flip or self.zca is not None:
                 raise ValueError("flip and zca change inputs, and kernel='precomputed' has none")
+            if self.optimize:
+                raise ValueError(
+                    "optimize learns a kernel's parameters, and 'precomputed' has none"
+                )
             kernel, X = foreign.Precomputed(X), rows[:, None].astype(X.dtype)
         elif self.kernel is not None:
             kernel, white = foreign.adopted(self.kernel, self.optimize)

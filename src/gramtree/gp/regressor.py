@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import check_random_state
 
-from gramtree.gp import foreign
+from gramtree.gp import foreign, times
 from gramtree.gp.estimator import TOL, GaussianProcess, mean_diagonal
 from gramtree.gp.learning import Evidence, Learned, learn
 from gramtree.gp.objective import Given
@@ -90,6 +90,10 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         Raises ValueError or TypeError for a bad argument, and LinAlgError if a given noise is too
         small for the matrix to be solved.
         """
+        if times.time_types(y.to_frame() if hasattr(y, "to_frame") else y):
+            raise TypeError(
+                "y holds dates or durations; pass them as numbers in a unit of your choice"
+            )
         X, y = self._validated(X, y, multi_output=True, y_numeric=True)
         kernel, data = self._observe(X, y.reshape(len(y), -1).astype(np.float64))
         ridge = self._ridge()

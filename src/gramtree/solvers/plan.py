@@ -71,7 +71,8 @@ def plan(problem: Problem, method: str = AUTO) -> list[Stage]:
         method == AUTO and complete and (problem.gpu or problem.small)
     ):
         stages = complete
-        if method == AUTO and complete[-1].method.dtype == SINGLE:  # which may prove too coarse
+        if method == AUTO and all(stage.method.dtype == SINGLE for stage in stages):
+            # float32 may prove too coarse.
             stages += _fastest_first(problem, Multilevel.name)
     elif method == AUTO and problem.nonzeros:
         stages = sorted(complete + _stages(problem, [Diagonal()]), key=lambda stage: stage.seconds)
@@ -124,7 +125,8 @@ def _complete(problem: Problem) -> list[Stage]:
     """Cholesky in float64; in float32 where that is far faster, or is all that fits."""
     double = _stages(problem, [SparseCholesky() if problem.nonzeros else Cholesky(DOUBLE)])
     if double and problem.rates.flops(SINGLE) <= 4 * problem.rates.flops(DOUBLE):
-        return double
+        # Another program may take a GPU's memory after it was counted.
+        return double + _stages(problem, [Cholesky(SINGLE)] if problem.gpu else [])
     return _stages(problem, [Cholesky(SINGLE)]) + double
 
 
