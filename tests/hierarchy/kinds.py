@@ -10,7 +10,7 @@ import gramtree as gt
 
 
 def inverse(matrix):
-    result = linalg.inv(matrix.toarray(), assume_a="pos")
+    result = linalg.solve(matrix.toarray(), np.eye(matrix.shape[0]), assume_a="pos")
     return (result + result.T) / 2
 
 
