@@ -62,7 +62,7 @@ def test_forms_of_one_table(table, form):
 
 @pytest.mark.parametrize("stray", ['"', '"north'])
 def test_rows_that_stray_quotes_join_are_named(table, stray):
-    with pytest.raises(ValueError, match="stray quote in line 3"):
+    with pytest.warns(UserWarning, match="line 3: a quote joins rows"):
         read_dataset(table(f"shop,a,y\nnorth,1,2\n{stray},3,4\nsouth,5,6\n{stray},7,8\n"))
 
 

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from itertools import islice
 from pathlib import Path
 
@@ -71,7 +72,8 @@ class Table:
             frame[column] = texts.str.strip().str.normalize("NFC").replace("", pd.NA)
         starts = skip + 1 + heights.cumsum() - heights
         for line in starts[(quoted > 0) & (quoted == (heights - 1) * (width - 1))][:1]:
-            raise ValueError(f"has a stray quote in line {line}, which joins rows into one")
+            # Not an error, since a valid cell with a line break and separators looks the same.
+            warnings.warn(f"{self.path}, line {line}: a quote joins rows into one", stacklevel=1)
         self.frame = frame.set_axis(starts).dropna(how="all")
         last = self.frame[0].tail(1).astype("string")
         if last.str.fullmatch("(?i)totals?:?").any() and self.frame[0].isin(last).sum() == 1:

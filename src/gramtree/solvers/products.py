@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramtree.matrices.base import Matrix
+from gramtree.matrices.base import TILE, Matrix
 from gramtree.solvers.problem import Problem
 from gramtree.solvers.system import SAMPLED_ROWS
 
@@ -52,7 +52,8 @@ def exact_products(problem: Problem, factor_bytes: int) -> Iterator[Products]:
     cheap = problem.entry_flops < Matrix.entry_flops  # a function may be far slower than assumed
     yield Products(True, overflow, seconds, filling + seconds, reading / problem.triangle)
     # A small matrix's tiles take little memory, and serve later columns and shifts.
-    keeping = (problem.kept and not cheap) or (problem.reused and problem.small and not overflow)
+    small = problem.small if problem.reused else problem.n <= TILE
+    keeping = (problem.kept and not cheap) or (small and not overflow)
     if not (problem.stored or problem.store or problem.gpu or keeping):
         flops = problem.host.flops64
         seconds = share * (problem.triangle * problem.entry_flops + arithmetic) / flops
